@@ -1,0 +1,142 @@
+"""Settings of a GKE cluster, and the plain description of one."""
+
+import ipaddress
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from .base import Count, Integer, Spec, Text
+from .errors import show
+from .names import ACCOUNT_NAME_LIMIT, Label, check_length
+from .site import Site
+from .tpu import TpuPool
+
+V6E_FLOOR = "1.31.2-gke.1115000"
+FLEX_START_FLOOR = "1.33.0-gke.1712000"
+# A Ray head, the monitoring stack and GKE's own pods share the system pool.
+LEAST_SYSTEM_CPUS = 8
+
+_VERSION = re.compile(r"(\d{1,3})\.(\d{1,3})(?:\.(\d{1,4})(?:-gke\.(\d{1,9}))?)?")
+
+
+def _check_version(value: Any) -> str:
+    if isinstance(value, int | float):
+        raise ValueError(
+            f"{value} arrived as a number, and YAML reads an unquoted 1.30 as 1.3; put the version in "
+            'quotes, as in "1.35"'
+        )
+    version = str(value).strip().removeprefix("v")
+    if not _VERSION.fullmatch(version):
+        raise ValueError(f'{show(value)} is not a GKE version; write "1.35" or "1.35.1-gke.1396000"')
+    return version
+
+
+def is_below(version: str, floor: str) -> bool:
+    """A prefix such as 1.31 stands for its newest patch, so only the parts that it gives are compared."""
+    given, least = ([int(part) for part in re.findall(r"\d+", text)] for text in (version, floor))
+    return given < least[: len(given)]
+
+
+def version_problems(version: str, pool: TpuPool) -> Iterator[str]:
+    floor, feature = (
+        (FLEX_START_FLOOR, "flexStart capacity") if pool.capacity == "flexStart" else (V6E_FLOOR, "TPU v6e")
+    )
+    if is_below(version, floor):
+        yield f'{feature} (pool {pool.name}) needs GKE {floor} or later; got {version}. Use "1.35"'
+
+
+def _check_cidr(value: str) -> str:
+    try:
+        network = ipaddress.IPv4Network(value.strip(), strict=False)
+    except ValueError:
+        raise ValueError(f"{show(value)} is not an IPv4 range; write one like 203.0.113.0/24") from None
+    if ipaddress.IPv4Interface(value.strip()).ip != network.network_address:
+        raise ValueError(f"{value} has host bits set; write {network}, or /32 for the one address")
+    return str(network)
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class SystemPoolArgs(Spec):
+    machine_type: Annotated[str, BeforeValidator(_lower)] = "e2-standard-16"
+    disk_size_gb: Annotated[Integer, Field(ge=10, le=65536)] = 200
+    max_nodes: Annotated[Count, Field(le=1000)] = 3
+    """The pool grows from one node up to this."""
+
+    @field_validator("machine_type")
+    @classmethod
+    def _check_machine(cls, value: str) -> str:
+        if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)+", value):
+            raise ValueError(f"{show(value)} is not a machine type; one looks like e2-standard-16")
+        size = re.fullmatch(
+            r"\w+-(?:(?:standard|highmem|highcpu|custom)-(\d+)(?:-.*)?|micro|small|medium)", value
+        )
+        if size and int(size[1] or 2) < LEAST_SYSTEM_CPUS:
+            raise ValueError(
+                f"{value} is too small for a Ray head beside the cluster's own services; choose a machine "
+                f"with {LEAST_SYSTEM_CPUS} CPUs or more"
+            )
+        return value
+
+
+class ExistingNetwork(Spec):
+    """A network that we use and never change. It needs a NAT, or nodes cannot pull public images."""
+
+    name: Text
+    """A name, or `projects/HOST/global/networks/NAME` for a Shared VPC."""
+    subnetwork: Text
+    pods_range: Text | None = None
+    """The name of the subnetwork's secondary range for pods. Default: GKE adds one."""
+    services_range: Text | None = None
+
+
+class GkeRayClusterArgs(Spec):
+    name: Label | None = None
+    """Also names the network, accounts, registry and namespace. Default: `ray-STACK`."""
+    version: Annotated[str, BeforeValidator(_check_version)] = "1.35"
+    """The least version at creation. The release channel upgrades the cluster from there."""
+    release_channel: Annotated[Literal["rapid", "regular", "stable"], BeforeValidator(_lower)] = "regular"
+    regional: bool = False
+    """Spread the control plane over the region. Nodes stay in the site's zone. Fixed at creation."""
+    authorized_cidrs: tuple[Annotated[str, AfterValidator(_check_cidr)], ...] = Field((), max_length=50)
+    """Ranges that may reach the control plane's public address. We do not need it: the control plane
+    is reached through its DNS endpoint, behind IAM."""
+    network: ExistingNetwork | None = None
+    """Default: a VPC of its own, with a NAT."""
+    system_pool: SystemPoolArgs = SystemPoolArgs()
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str | None) -> str | None:
+        if name:
+            check_length(f"{name}-nodes", "nodes' service account", ACCOUNT_NAME_LIMIT)
+            if name == "default" or name.startswith(("kube-", "gke-managed", "gmp-")):
+                raise ValueError(f"'{name}' would name a namespace that GKE keeps for itself; choose another")
+        return name
+
+    @field_validator("version")
+    @classmethod
+    def _check_floor(cls, version: str) -> str:
+        if is_below(version, V6E_FLOOR):
+            raise ValueError(f'{version} is below {V6E_FLOOR}, the first GKE with TPU v6e; use "1.35"')
+        return version
+
+    def name_at(self, site: Site) -> str:
+        return self.name or f"ray-{site.slug}"
+
+
+class Cluster(Spec):
+    """How a GkeRayCluster describes itself to those who run pods in it."""
+
+    name: str
+    location: str
+    namespace: str
+    service_account: str
+    """The Kubernetes account of the workloads."""
+    registry: str
+    secret_env: dict[str, str] = {}
+    """Environment variable -> the Secret that holds it, under a key of the same name."""

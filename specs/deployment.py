@@ -1,0 +1,26 @@
+"""The `deployment` stack output: all that the launcher knows. It holds no credentials."""
+
+from typing import Literal
+
+from .base import Spec
+from .bucket import Bucket
+from .cluster import Cluster
+from .monitoring import Monitoring
+from .site import Site
+from .tpu import TpuPool
+from .workloads import Workloads
+
+
+class Deployment(Spec):
+    version: Literal[1] = 1
+    site: Site
+    cluster: Cluster | None = None
+    pools: dict[str, TpuPool] = {}
+    buckets: dict[str, Bucket] = {}
+    monitoring: Monitoring | None = None
+    workloads: Workloads | None = None
+    """With the pool of each stage and the bucket filled in."""
+    storage: str | None = None
+    """The URL or folder under which runs are kept."""
+    code_hash: str
+    """Of the code that the jobs run."""

@@ -1,0 +1,95 @@
+"""What the launcher and a job tell each other, through two files in the attempt's folder."""
+
+from typing import Any, Literal
+
+from .base import Spec
+from .errors import Problem
+from .tpu import TpuPool
+from .workloads import DataArgs, ServeArgs, TrainArgs
+
+JOB_FILE = "job.json"
+REPORT_FILE = "report.json"
+ADAPTER_NAME = "tuned"
+SERVE_PORT = 8000
+
+Backend = Literal["tpu", "cpu"]
+
+
+class Model(Spec):
+    name: str
+    """The name that it is served under."""
+    source: str
+    """A Hub name or a folder."""
+    revision: str
+    """The Hub commit, or a hash of the folder."""
+
+    @property
+    def tuned_name(self) -> str:
+        """Ray Serve LLM's name for an adapter: the base's, then the adapter's folder."""
+        return f"{self.name}:{ADAPTER_NAME}"
+
+
+class Dataset(Spec):
+    source: str
+    revision: str
+    """The Hub commit, or a hash of the files."""
+    files: tuple[str, ...]
+    """Paths inside the Hub dataset, or else full paths or URLs."""
+
+
+class Adapter(Spec):
+    folder: str
+    """In PEFT's format. It is named `ADAPTER_NAME`, and is alone in its parent."""
+    rank: int
+
+
+class Job(Spec):
+    model: Model
+    output: str
+    """The run's folder."""
+
+
+class DataJob(Job):
+    settings: DataArgs
+    dataset: Dataset
+
+
+class TrainJob(Job):
+    settings: TrainArgs
+    pool: TpuPool
+    backend: Backend
+    data: str
+    """The folder of the data run."""
+
+
+class ServeJob(Job):
+    settings: ServeArgs
+    pool: TpuPool
+    backend: Backend
+    adapter: Adapter | None
+    host: str
+    port: int
+
+
+class Progress(Spec):
+    message: str
+    is_waiting: bool = False
+    """For machines, which has a time limit of its own."""
+    step: int | None = None
+    steps: int | None = None
+    loss: float | None = None
+
+
+class Report(Spec):
+    """A job rewrites this as it goes. It ends with a result, problems or an error."""
+
+    progress: Progress | None = None
+    is_serving: bool = False
+    result: dict[str, Any] | None = None
+    problems: tuple[Problem, ...] = ()
+    """What is wrong with the user's input."""
+    error: str | None = None
+
+    @property
+    def is_final(self) -> bool:
+        return self.result is not None or bool(self.problems) or self.error is not None

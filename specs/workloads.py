@@ -1,0 +1,91 @@
+"""Settings of the jobs: which model, which data, and how to tune and serve it."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from .base import Count, Integer, Number, Positive, Spec, Text
+from .errors import show
+
+DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
+_HUB_NAME = re.compile(r"[A-Za-z0-9][-\w.]*/\w[-\w.]*", re.ASCII)
+
+
+def source_kind(source: str) -> Literal["bucket", "hub", "local"]:
+    """By its spelling alone, so that it means the same everywhere: a folder `a/b` is written `./a/b`."""
+    if source.startswith("gs://"):
+        return "bucket"
+    is_file = source.lower().endswith((*DATA_SUFFIXES, ".gz", ".csv", ".tsv"))
+    return "hub" if _HUB_NAME.fullmatch(source) and not is_file else "local"
+
+
+def _check_source(source: str) -> str:
+    if "://" in source and not source.startswith("gs://"):
+        raise ValueError(f"{show(source)} cannot be read; give a Hub name (owner/name), a path or gs://")
+    return source
+
+
+class DataArgs(Spec):
+    source: Text
+    """A Hub dataset (`owner/name`), a file, a folder or `gs://`."""
+    split: Text | None = None
+    """Which files of a dataset or folder to read. Default: `train_prefs`, or else `train`, or else all."""
+    held_out_fraction: Annotated[Number, Field(gt=0, le=0.5)] = 0.02
+    """The share of prompts kept out of training, to measure accuracy on. At least one is."""
+    max_pairs: Count | None = None
+    """Read no more rows than this."""
+    max_prompt_tokens: Annotated[Count, Field(ge=16, le=131072)] = 512
+    """A longer prompt keeps its tail."""
+    max_reply_tokens: Annotated[Count, Field(ge=2, le=131072)] = 512
+    """A longer reply keeps its start, and does not get the end-of-turn token."""
+
+    _source = field_validator("source")(_check_source)
+
+
+class TrainArgs(Spec):
+    pool: str | None = None
+    """Default: the stack's only pool."""
+    learning_rate: Annotated[Positive, Field(le=1)] = 2e-5
+    beta: Positive = 0.1
+    """DPO's beta. A higher one holds the model closer to its base."""
+    batch_size: Annotated[Count, Field(le=65536)] = 16
+    """Pairs in a step, over all chips."""
+    epochs: Annotated[Count, Field(le=1000)] = 1
+    max_steps: Count | None = None
+    lora_rank: Annotated[Count, Field(le=512)] = 16
+    lora_alpha: Positive = 32.0
+    seed: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
+    checkpoint_every_steps: Count = 50
+    max_held_out_pairs: Count = 2048
+    """Accuracy is measured on no more pairs than this."""
+
+
+class ServeArgs(Spec):
+    pool: str | None = None
+    """Default: the stack's only pool."""
+    max_model_tokens: Annotated[Count, Field(ge=64, le=1048576)] = 4096
+    """The longest prompt and reply together."""
+    yield_to_jobs: bool = False
+    """Let training stop the service when the pool has no other slice. It comes back afterwards."""
+
+
+class Workloads(Spec):
+    model: Text
+    """A Hub model (`owner/name`) or a folder, with the Llama or the Qwen3 architecture."""
+    bucket: str | None = None
+    """The key of the bucket that holds the runs. Default: the stack's only bucket."""
+    data: DataArgs | None = None
+    train: TrainArgs | None = None
+    serve: ServeArgs | None = None
+    capacity_wait_minutes: Positive = 240
+    """How long a stage may wait for its machines."""
+    stall_minutes: Positive = 45
+    """How long a stage that has its machines may go without progress."""
+
+    @field_validator("model")
+    @classmethod
+    def _check_model(cls, model: str) -> str:
+        if "://" in model:
+            raise ValueError(f"{show(model)} cannot be read; give a Hub name (owner/name) or a folder")
+        return model

@@ -1,0 +1,30 @@
+"""Pulumi components. Each works alone, in any program: none reads config or exports outputs."""
+
+from ..specs.bucket import GcsBucketArgs
+from ..specs.capacity import Reserved
+from ..specs.cluster import ExistingNetwork, GkeRayClusterArgs, SystemPoolArgs
+from ..specs.errors import InputError
+from ..specs.monitoring import MonitoringStackArgs
+from ..specs.site import Site
+from ..specs.tpu import TpuV6eSliceArgs
+from .bucket import GcsBucket
+from .cluster import ExistingCluster, GkeRayCluster
+from .monitoring import MonitoringStack
+from .tpu_slice import TpuV6eSlice
+
+__all__ = [
+    "ExistingCluster",
+    "ExistingNetwork",
+    "GcsBucket",
+    "GcsBucketArgs",
+    "GkeRayCluster",
+    "GkeRayClusterArgs",
+    "InputError",
+    "MonitoringStack",
+    "MonitoringStackArgs",
+    "Reserved",
+    "Site",
+    "SystemPoolArgs",
+    "TpuV6eSlice",
+    "TpuV6eSliceArgs",
+]

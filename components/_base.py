@@ -1,0 +1,40 @@
+"""What all components share."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import pulumi
+
+from ..specs.errors import InputError
+
+T = TypeVar("T")
+
+
+class Component(pulumi.ComponentResource):
+    """The type token and the children's names are in users' state: a rename needs an alias."""
+
+    def __init__(self, kind: str, name: str, opts: pulumi.ResourceOptions | None) -> None:
+        super().__init__(f"sliceyard:index:{kind}", name, None, opts)
+        self._name_prefix = name
+
+    def _named(self, part: str) -> str:
+        return f"{self._name_prefix}-{part}"
+
+    def _child(self, **options: Any) -> pulumi.ResourceOptions:
+        # Our children have fixed names, so a replacement cannot exist beside what it replaces.
+        return pulumi.ResourceOptions(parent=self, delete_before_replace=True, **options)
+
+
+def after(value: pulumi.Input[T], *needs: pulumi.CustomResource) -> pulumi.Output[T]:
+    """`value`, for those who must not use it before `needs` exist."""
+    return pulumi.Output.all(value, *(need.id for need in needs)).apply(lambda resolved: resolved[0])
+
+
+@contextlib.contextmanager
+def checking(component: str) -> Iterator[None]:
+    """Puts the component's name on a refusal of its arguments."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError.at(component, str(error)) from None

@@ -1,0 +1,67 @@
+"""The network that a cluster's nodes are on."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pulumi
+import pulumi_gcp as gcp
+
+from ..specs.cluster import ExistingNetwork
+from ..specs.site import Site
+
+# Room for 4,092 nodes, and for as many ranges of 64 pod addresses.
+_NODES, _PODS, _SERVICES = "10.0.0.0/20", "10.4.0.0/14", "10.0.32.0/20"
+
+
+class Network(NamedTuple):
+    network: pulumi.Input[str]
+    subnetwork: pulumi.Input[str]
+    pods_range: str | None
+    services_range: str | None
+    resources: dict[str, pulumi.CustomResource]
+    """`network`, `subnetwork`, `router` and `nat`, if they are ours."""
+
+
+def attach_network(existing: ExistingNetwork) -> Network:
+    return Network(existing.name, existing.subnetwork, existing.pods_range, existing.services_range, {})
+
+
+def create_network(
+    name: str, site: Site, named: Callable[[str], str], opts: pulumi.ResourceOptions
+) -> Network:
+    network = gcp.compute.Network(
+        named("network"), name=name, project=site.project, auto_create_subnetworks=False, opts=opts
+    )
+    subnetwork = gcp.compute.Subnetwork(
+        named("subnetwork"),
+        name=name,
+        project=site.project,
+        region=site.region,
+        network=network.id,
+        ip_cidr_range=_NODES,
+        secondary_ip_ranges=[
+            {"range_name": "pods", "ip_cidr_range": _PODS},
+            {"range_name": "services", "ip_cidr_range": _SERVICES},
+        ],
+        private_ip_google_access=True,
+        opts=opts,
+    )
+    router = gcp.compute.Router(
+        named("router"), name=name, project=site.project, region=site.region, network=network.id, opts=opts
+    )
+    # Nodes have no public address. Without this they reach no image registry, package index or model hub.
+    nat = gcp.compute.RouterNat(
+        named("nat"),
+        name=name,
+        project=site.project,
+        region=site.region,
+        router=router.name,
+        nat_ip_allocate_option="AUTO_ONLY",
+        source_subnetwork_ip_ranges_to_nat="ALL_SUBNETWORKS_ALL_IP_RANGES",
+        # The default of 64 ports a node runs out under parallel downloads.
+        enable_dynamic_port_allocation=True,
+        enable_endpoint_independent_mapping=False,
+        opts=opts,
+    )
+    resources = {"network": network, "subnetwork": subnetwork, "router": router, "nat": nat}
+    return Network(network.id, subnetwork.id, "pods", "services", resources)

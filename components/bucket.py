@@ -1,0 +1,131 @@
+"""A Cloud Storage bucket whose data outlives the stack."""
+
+from typing import Any
+
+import pulumi
+import pulumi_gcp as gcp
+
+from ..specs.bucket import GcsBucketArgs
+from ..specs.errors import InputError
+from ..specs.pods import with_bucket
+from ..specs.site import STACK_LABEL, Site
+from ._base import Component, checking
+
+# pyarrow and Cloud Storage FUSE read the bucket's own metadata, which no object role allows.
+_METADATA_ROLE = "roles/storage.legacyBucketReader"
+
+
+class GcsBucket(Component):
+    """A private bucket in the site's region.
+
+    Destroy leaves it and its data in place, unless it is `disposable`. The next `up` adopts it again.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        args: GcsBucketArgs | None = None,
+        *,
+        site: Site,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        args = args or GcsBucketArgs()
+        with checking(name):
+            self.description = args.describe(name, site)
+        super().__init__("GcsBucket", name, opts)
+        self.bucket = self._attach(args.existing) if args.existing else self._create(args, site)
+        self.url = self.bucket.name.apply(lambda bucket: f"gs://{bucket}")
+        self.register_outputs({"url": self.url})
+
+    def grant_read(self, label: str, member: pulumi.Input[str]) -> list[gcp.storage.BucketIAMMember]:
+        """Let an IAM member list and read. Whatever needs the access should depend on the result."""
+        return self._grant(f"{label}-read", member, "roles/storage.objectViewer")
+
+    def grant_write(self, label: str, member: pulumi.Input[str]) -> list[gcp.storage.BucketIAMMember]:
+        """Let an IAM member list, read, write and delete objects."""
+        return self._grant(f"{label}-write", member, "roles/storage.objectAdmin")
+
+    def mount(self, template: dict[str, Any], *, read_only: bool = False) -> dict[str, Any]:
+        """A copy of a pod template with this bucket at /buckets/NAME in every container.
+
+        The pod's service account needs a grant, and the cluster the FUSE add-on, as a GkeRayCluster has.
+        """
+        return with_bucket(template, self.description, read_only=read_only)
+
+    def _grant(self, label: str, member: pulumi.Input[str], role: str) -> list[gcp.storage.BucketIAMMember]:
+        return [
+            gcp.storage.BucketIAMMember(
+                self._named(f"{label}-{part}"),
+                bucket=self.bucket.name,
+                role=role,
+                member=member,
+                opts=self._child(),
+            )
+            for part, role in (("objects", role), ("metadata", _METADATA_ROLE))
+        ]
+
+    def _attach(self, name: str) -> gcp.storage.Bucket:
+        return gcp.storage.Bucket.get(self._named("existing"), name, opts=pulumi.ResourceOptions(parent=self))
+
+    def _create(self, args: GcsBucketArgs, site: Site) -> gcp.storage.Bucket:
+        name = self.description.name
+        found = self._find(name, site)
+        versioning = not args.hierarchical_namespace if args.versioning is None else args.versioning
+        return gcp.storage.Bucket(
+            self._named("bucket"),
+            name=name,
+            project=site.project,
+            # A bucket cannot move, and a stack that follows TPU capacity to another region keeps its data.
+            location=found.location if found else site.region.upper(),
+            labels=site.labels,
+            uniform_bucket_level_access=True,
+            public_access_prevention="enforced",
+            force_destroy=args.disposable,
+            versioning={"enabled": versioning},
+            hierarchical_namespace={"enabled": True} if args.hierarchical_namespace else None,
+            # Soft-deleted objects bill for a week after the bucket has gone.
+            soft_delete_policy={"retention_duration_seconds": 0} if args.disposable else None,
+            lifecycle_rules=_lifecycle_rules(args, versioning),
+            # Without retain_on_delete, destroy would fail on a bucket that holds data.
+            opts=self._child(
+                retain_on_delete=not args.disposable,
+                import_=name if found else None,
+                ignore_changes=["hierarchicalNamespace"],
+            ),
+        )
+
+    def _find(self, name: str, site: Site) -> "gcp.storage.outputs.GetBucketsBucketResult | None":
+        listing = gcp.storage.get_buckets(
+            prefix=name, project=site.project, opts=pulumi.InvokeOptions(parent=self)
+        )
+        found = next((bucket for bucket in listing.buckets or [] if bucket.name == name), None)
+        if found and (found.labels or {}).get(STACK_LABEL) != site.slug:
+            raise InputError.at(
+                self._name_prefix,
+                f"gs://{name} exists, and lacks this stack's label {STACK_LABEL}={site.slug}; set "
+                f"`existing: {name}` to use it as it is, or `name` to make another",
+            )
+        if found and found.location.lower() != site.region:
+            pulumi.warn(f"gs://{name} stays in {found.location}; traffic from {site.region} is billed.", self)
+        return found
+
+
+def _lifecycle_rules(
+    args: GcsBucketArgs, versioning: bool
+) -> "list[gcp.storage.BucketLifecycleRuleArgsDict]":
+    rules: list[gcp.storage.BucketLifecycleRuleArgsDict] = [
+        {
+            "action": {"type": "Delete"},
+            "condition": {"age": args.scratch_ttl_days, "matches_prefixes": ["scratch/"]},
+        },
+        {"action": {"type": "AbortIncompleteMultipartUpload"}, "condition": {"age": 1}},
+    ]
+    if versioning:
+        old = args.old_version_ttl_days
+        rules.append(
+            {
+                "action": {"type": "Delete"},
+                "condition": {"days_since_noncurrent_time": old, "with_state": "ARCHIVED"},
+            }
+        )
+    return rules

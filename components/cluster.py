@@ -1,0 +1,301 @@
+"""A private GKE cluster with the Ray operator, and all that it needs in an empty project."""
+
+import json
+from dataclasses import dataclass
+
+import pulumi
+import pulumi_gcp as gcp
+import pulumi_kubernetes as k8s
+
+from ..specs.cluster import Cluster, GkeRayClusterArgs
+from ..specs.site import Site
+from ..specs.tpu import SYSTEM_POOL
+from ._base import Component, after
+from ._network import attach_network, create_network
+from ._nodes import DRIFTING, node_config
+
+_APIS = (
+    "artifactregistry",
+    "cloudbuild",
+    "compute",
+    "container",
+    "iam",
+    "iamcredentials",
+    "logging",
+    "monitoring",
+    "storage",
+)
+_WORKLOAD_ACCOUNT = "workload"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExistingCluster:
+    """A GKE Standard cluster that was made elsewhere, with Workload Identity on."""
+
+    site: Site
+    """Its project, and the zone for new nodes."""
+    name: pulumi.Input[str]
+    location: str
+    """Its zone, or its region."""
+    node_service_account: pulumi.Input[str]
+    """The email of the account that new nodes run as."""
+    provider: k8s.Provider | None = None
+    """Default: the program's default Kubernetes provider."""
+    version: str | None = None
+    """If given, it is checked against what a pool needs."""
+
+
+class GkeRayCluster(Component):
+    """The cluster, its network, its accounts, a registry, and a namespace for the workloads.
+
+    Pods that run as `description.service_account` act as `workload_member`. Grant that what they need.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        args: GkeRayClusterArgs | None = None,
+        *,
+        site: Site,
+        hf_token: pulumi.Input[str] | None = None,
+        wandb_api_key: pulumi.Input[str] | None = None,
+        protect: bool = False,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        """`protect` has both Pulumi and GKE refuse to delete the cluster."""
+        super().__init__("GkeRayCluster", name, opts)
+        args = args or GkeRayClusterArgs()
+        self.site = site
+        self.version = args.version
+        self.location = site.region if args.regional else site.zone
+        self._cloud_name = args.name_at(site)
+
+        self.apis = {api: self._enable(api) for api in _APIS}
+        self.network = (
+            attach_network(args.network)
+            if args.network
+            else create_network(
+                self._cloud_name, site, self._named, self._child(depends_on=[self.apis["compute"]])
+            )
+        )
+        self.registry = self._create_registry()
+        self.node_account = self._create_account("nodes")
+        self.node_service_account = after(self.node_account.email, *self._grant_nodes())
+        self.cluster = self._create_cluster(args, protect)
+        self.name = self.cluster.name
+        self.system_pool = self._create_system_pool(args)
+
+        self.kubeconfig = after(self._kubeconfig(), self.system_pool)
+        # Without the identifier, a changed kubeconfig would replace every object in the cluster.
+        self.provider = k8s.Provider(
+            self._named("kubernetes"),
+            kubeconfig=self.kubeconfig,
+            cluster_identifier=self.cluster.id,
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+        self.namespace = k8s.core.v1.Namespace(
+            self._named("namespace"),
+            metadata={"name": self._cloud_name, "labels": site.labels},
+            opts=self._child(provider=self.provider),
+        )
+        self.workload_account = self._create_account("jobs")
+        self.workload_member = self.workload_account.member
+        self.service_account = self._create_service_account(_WORKLOAD_ACCOUNT, self.workload_account)
+        given = {"HF_TOKEN": hf_token, "WANDB_API_KEY": wandb_api_key}
+        self.secrets = {
+            env: self._create_secret(env, value) for env, value in given.items() if value is not None
+        }
+
+        self.description = Cluster(
+            name=self._cloud_name,
+            location=self.location,
+            namespace=self._cloud_name,
+            service_account=_WORKLOAD_ACCOUNT,
+            registry=f"{site.region}-docker.pkg.dev/{site.project}/{self._cloud_name}",
+            secret_env={env: _secret_name(env) for env in self.secrets},
+        )
+        self.register_outputs({"name": self.name, "kubeconfig": self.kubeconfig})
+
+    def _enable(self, api: str) -> gcp.projects.Service:
+        # Other stacks in the project may rely on the API.
+        return gcp.projects.Service(
+            self._named(f"api-{api}"),
+            project=self.site.project,
+            service=f"{api}.googleapis.com",
+            disable_on_destroy=False,
+            opts=self._child(),
+        )
+
+    def _create_registry(self) -> gcp.artifactregistry.Repository:
+        return gcp.artifactregistry.Repository(
+            self._named("registry"),
+            repository_id=self._cloud_name,
+            project=self.site.project,
+            location=self.site.region,
+            format="DOCKER",
+            labels=self.site.labels,
+            opts=self._child(depends_on=[self.apis["artifactregistry"]]),
+        )
+
+    def _create_account(self, role: str) -> gcp.serviceaccount.Account:
+        return gcp.serviceaccount.Account(
+            self._named(f"{role}-account"),
+            account_id=f"{self._cloud_name}-{role}",
+            project=self.site.project,
+            display_name=f"{self._cloud_name}: {role}",
+            opts=self._child(depends_on=[self.apis["iam"]]),
+        )
+
+    def _grant_nodes(self) -> list[pulumi.CustomResource]:
+        # Images are pulled as the node, not as the pod.
+        return [
+            gcp.projects.IAMMember(
+                self._named("nodes-role"),
+                project=self.site.project,
+                role="roles/container.defaultNodeServiceAccount",
+                member=self.node_account.member,
+                opts=self._child(),
+            ),
+            gcp.artifactregistry.RepositoryIamMember(
+                self._named("nodes-pull"),
+                project=self.site.project,
+                location=self.site.region,
+                repository=self.registry.repository_id,
+                role="roles/artifactregistry.reader",
+                member=self.node_account.member,
+                opts=self._child(),
+            ),
+        ]
+
+    def _create_cluster(self, args: GkeRayClusterArgs, protect: bool) -> gcp.container.Cluster:
+        return gcp.container.Cluster(
+            self._named("gke"),
+            name=self._cloud_name,
+            project=self.site.project,
+            location=self.location,
+            node_locations=[self.site.zone] if args.regional else None,
+            resource_labels=self.site.labels,
+            deletion_protection=protect,
+            min_master_version=args.version,
+            release_channel={"channel": args.release_channel.upper()},
+            # GKE insists on a first pool, and removes it again. Pools are resources of their own, so that
+            # a change to one never touches the cluster.
+            remove_default_node_pool=True,
+            initial_node_count=1,
+            node_config=node_config(self.site, self.node_service_account, "e2-standard-2"),
+            network=self.network.network,
+            subnetwork=self.network.subnetwork,
+            networking_mode="VPC_NATIVE",
+            ip_allocation_policy={
+                "cluster_secondary_range_name": self.network.pods_range,
+                "services_secondary_range_name": self.network.services_range,
+            },
+            datapath_provider="ADVANCED_DATAPATH",
+            private_cluster_config={"enable_private_nodes": True},
+            control_plane_endpoints_config={"dns_endpoint_config": {"allow_external_traffic": True}},
+            master_authorized_networks_config={
+                "cidr_blocks": [{"cidr_block": cidr} for cidr in args.authorized_cidrs],
+                "gcp_public_cidrs_access_enabled": False,
+            },
+            enable_shielded_nodes=True,
+            workload_identity_config={"workload_pool": f"{self.site.project}.svc.id.goog"},
+            logging_config={"enable_components": ["SYSTEM_COMPONENTS", "WORKLOADS"]},
+            addons_config={
+                "ray_operator_configs": [{"enabled": True, "ray_cluster_logging_config": {"enabled": True}}],
+                "gcs_fuse_csi_driver_config": {"enabled": True},
+            },
+            opts=self._child(
+                protect=protect or None,
+                depends_on=[
+                    *(self.apis[api] for api in ("compute", "container", "logging", "monitoring")),
+                    *self.network.resources.values(),
+                ],
+                ignore_changes=["nodeConfig", "minMasterVersion"],
+            ),
+        )
+
+    def _create_system_pool(self, args: GkeRayClusterArgs) -> gcp.container.NodePool:
+        pool = args.system_pool
+        return gcp.container.NodePool(
+            self._named(SYSTEM_POOL),
+            name=SYSTEM_POOL,
+            project=self.site.project,
+            location=self.location,
+            cluster=self.cluster.name,
+            node_locations=[self.site.zone],
+            initial_node_count=1,
+            autoscaling={"min_node_count": 1, "max_node_count": pool.max_nodes},
+            management={"auto_repair": True, "auto_upgrade": True},
+            node_config=node_config(
+                self.site, self.node_service_account, pool.machine_type, disk_size_gb=pool.disk_size_gb
+            ),
+            opts=self._child(ignore_changes=DRIFTING),
+        )
+
+    def _kubeconfig(self) -> pulumi.Output[str]:
+        endpoints = self.cluster.control_plane_endpoints_config
+        return endpoints.apply(
+            lambda config: _kubeconfig(self._cloud_name, config.dns_endpoint_config.endpoint)
+        )  # pyright: ignore[reportOptionalMemberAccess]
+
+    def _create_service_account(
+        self, name: str, account: gcp.serviceaccount.Account
+    ) -> k8s.core.v1.ServiceAccount:
+        # The identity pool comes with the project's first cluster, so the member is taken from the cluster.
+        pool = self.cluster.workload_identity_config.workload_pool
+        binding = gcp.serviceaccount.IAMMember(
+            self._named(f"{name}-identity"),
+            service_account_id=account.name,
+            role="roles/iam.workloadIdentityUser",
+            member=pulumi.Output.concat("serviceAccount:", pool, f"[{self._cloud_name}/{name}]"),
+            opts=self._child(depends_on=[self.apis["iamcredentials"]]),
+        )
+        return k8s.core.v1.ServiceAccount(
+            self._named(name),
+            metadata={
+                "name": name,
+                "namespace": self.namespace.metadata.name,
+                "labels": self.site.labels,
+                "annotations": {"iam.gke.io/gcp-service-account": account.email},
+            },
+            opts=self._child(provider=self.provider, depends_on=[binding]),
+        )
+
+    def _create_secret(self, env: str, value: pulumi.Input[str]) -> k8s.core.v1.Secret:
+        return k8s.core.v1.Secret(
+            self._named(_secret_name(env)),
+            metadata={
+                "name": _secret_name(env),
+                "namespace": self.namespace.metadata.name,
+                "labels": self.site.labels,
+            },
+            string_data={env: pulumi.Output.secret(value)},
+            opts=self._child(provider=self.provider),
+        )
+
+
+def _secret_name(env: str) -> str:
+    return env.lower().replace("_", "-")
+
+
+def _kubeconfig(name: str, endpoint: str | None) -> str:
+    """A token would be stale by the time of destroy, so the plugin makes one for each use.
+
+    The DNS endpoint has a public certificate, and TLS fails if the cluster's CA is given.
+    """
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1beta1",
+        "command": "gke-gcloud-auth-plugin",
+        "installHint": "Install it with: gcloud components install gke-gcloud-auth-plugin",
+        "provideClusterInfo": True,
+    }
+    return json.dumps(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": name, "cluster": {"server": f"https://{endpoint}"}}],
+            "users": [{"name": name, "user": {"exec": plugin}}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "current-context": name,
+        }
+    )

@@ -1,0 +1,89 @@
+"""TPU v6e slices, as node pools of a GKE cluster."""
+
+from typing import Any
+
+import pulumi
+import pulumi_gcp as gcp
+
+from ..specs.cluster import version_problems
+from ..specs.errors import Problem, refuse
+from ..specs.tpu import TpuPool, TpuV6eSliceArgs
+from ._base import Component, checking
+from ._nodes import DRIFTING, node_config
+from .cluster import ExistingCluster, GkeRayCluster
+
+
+class TpuV6eSlice(Component):
+    """One or more slices of one shape. `description` gives pods their selectors and tolerations.
+
+    The node pools are named after the component, so its name must be unique in the cluster.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        args: TpuV6eSliceArgs,
+        *,
+        cluster: GkeRayCluster | ExistingCluster,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        with checking(name):
+            self.description = pool = args.describe(name)
+        if cluster.version:
+            refuse(Problem(name, problem) for problem in version_problems(cluster.version, pool))
+        super().__init__("TpuV6eSlice", name, opts)
+        self.node_pools = [self._create_node_pool(index, cluster) for index in range(len(pool.node_pools))]
+        self.register_outputs({"nodePools": [node_pool.name for node_pool in self.node_pools]})
+
+    def _create_node_pool(
+        self, index: int, cluster: GkeRayCluster | ExistingCluster
+    ) -> gcp.container.NodePool:
+        pool, site = self.description, cluster.site
+        return gcp.container.NodePool(
+            pool.node_pools[index],
+            name=pool.node_pools[index],
+            project=site.project,
+            location=cluster.location,
+            cluster=cluster.name,
+            # Counts are per zone, so there is exactly one.
+            node_locations=[site.zone],
+            **_size(pool, index),
+            # GKE refuses a topology on a single-host pool.
+            placement_policy=(
+                {"type": "COMPACT", "tpu_topology": pool.shape.topology} if pool.shape.hosts > 1 else None
+            ),
+            max_pods_per_node=32,
+            management={"auto_repair": pool.capacity != "flexStart", "auto_upgrade": True},
+            # A surge node needs capacity that a full reservation or a scarce zone does not have.
+            upgrade_settings={"strategy": "SURGE", "max_surge": 0, "max_unavailable": 1},
+            node_config=node_config(
+                site,
+                cluster.node_service_account,
+                pool.shape.machine_type,
+                pool.capacity,
+                disk_type="hyperdisk-balanced",
+                disk_size_gb=200,
+                labels=pool.node_labels,
+            ),
+            opts=self._child(
+                ignore_changes=DRIFTING,
+                # The provider neither replaces nor updates a pool whose topology changes.
+                replace_on_changes=["placementPolicy.tpuTopology", "nodeConfig.machineType"],
+                # In a stockout GKE keeps trying, and a pool that Pulumi gave up on would still bill.
+                custom_timeouts=pulumi.CustomTimeouts(create="90m", update="90m", delete="60m"),
+            ),
+        )
+
+
+def _size(pool: TpuPool, index: int) -> dict[str, Any]:
+    hosts = pool.shape.hosts
+    if hosts == 1:
+        least, most = pool.min_slices, pool.max_slices
+    else:  # This node pool is one slice: all of its hosts, or none.
+        least, most = (hosts if index < pool.min_slices else 0), hosts
+    if least == most:
+        return {"node_count": most}
+    return {
+        "initial_node_count": least,
+        "autoscaling": {"min_node_count": least, "max_node_count": most, "location_policy": "ANY"},
+    }

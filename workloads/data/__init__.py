@@ -1,0 +1,1 @@
+"""Preference pairs: reading them, and turning them into tokens."""

@@ -1,0 +1,5 @@
+from ...specs.jobs import DataJob
+from ..entry import run_stage
+from .prepare import prepare
+
+run_stage(DataJob, prepare)

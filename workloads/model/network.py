@@ -1,0 +1,110 @@
+"""The network: Tunix's Llama or Qwen3, with LoRA from Qwix, run as a loop over one layer.
+
+Tunix unrolls its layers, so compile time grows with depth: a minute for SmolLM2's 30 layers on a laptop,
+for each shape. Here their weights are stacked and one layer is compiled.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import qwix
+from flax import nnx
+from tunix.models.llama3 import model as llama3
+from tunix.models.qwen3 import model as qwen3
+
+from ...specs.architecture import Architecture, Rope
+from .rope import rotary_embedding
+
+PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+_MODULES = {"llama": llama3, "qwen3": qwen3}
+# Values in the layers' inputs. The backward pass needs some 30 times as many, 1 GB at this limit. Past it
+# they are computed again instead of kept, which costs one more forward pass.
+_MOST_ACTIVATIONS_KEPT = 8_000_000
+
+Network = Any
+"""A `Llama3` or a `Qwen3`: `network(tokens, positions, cache, mask) -> (logits, cache)`."""
+
+
+class Lora(NamedTuple):
+    rank: int
+    alpha: float
+
+
+class LayerStack(nnx.Module):
+    """Stands where Tunix expects one layer, and runs all of them. Each array has a leading layer axis."""
+
+    def __init__(self, layer: nnx.Module, family: str, rope: Rope) -> None:
+        self.layer = layer
+        self.family = family
+        self.rope = rope
+
+    def __call__(
+        self, x: jax.Array, positions: jax.Array, cache: Any, mask: jax.Array, segment_ids: None = None
+    ) -> tuple[Any, jax.Array]:
+        structure, stacked = nnx.split(self.layer)
+
+        def run_layer(x: jax.Array, own: tuple[nnx.State, Any]) -> tuple[jax.Array, Any]:
+            weights, layer_cache = own
+            layer: Any = nnx.merge(structure, weights)
+            layer_cache, output = layer(x, positions, layer_cache, mask)
+            return output.astype(x.dtype), layer_cache
+
+        layers = len(jax.tree.leaves(stacked)[0])
+        is_large = layers * x.size > _MOST_ACTIVATIONS_KEPT
+        body = jax.checkpoint(run_layer, prevent_cse=False) if is_large else run_layer
+        with rotary_embedding(_MODULES[self.family], self.rope):
+            x, cache = jax.lax.scan(body, x, (stacked, cache))
+        return cache, x
+
+
+def outline(architecture: Architecture, lora: Lora, dtype: Any) -> Network:
+    """The network with one layer's shapes in place of weights. `weights.load` fills it."""
+
+    def build() -> Network:
+        network = _one_layer_network(architecture, dtype)
+        provider = qwix.LoraProvider(
+            module_path=f".*({'|'.join(PROJECTIONS)})", rank=lora.rank, alpha=lora.alpha
+        )
+        x = jnp.zeros((1, 1, architecture.width), dtype)
+        example = (x, jnp.zeros((1, 1), jnp.int32), None, jnp.ones((1, 1, 1), bool))
+        layer = qwix.apply_lora_to_model(network.layers[0], provider, *example, rngs=nnx.Rngs(0))
+        network.layers[0] = LayerStack(layer, architecture.family, architecture.rope)
+        return network
+
+    return nnx.eval_shape(build)
+
+
+def hidden_states(network: Network, tokens: jax.Array, positions: jax.Array, mask: jax.Array) -> jax.Array:
+    return network.layers[0](network.embedder.encode(tokens), positions, None, mask)[1]
+
+
+def logits(network: Network, hidden: jax.Array) -> jax.Array:
+    """Apart from `hidden_states`, so that a caller pays for the vocabulary only where it needs to."""
+    head = getattr(network, "lm_head", network.embedder.decode)
+    return head(network.final_norm(hidden)).astype(jnp.float32)
+
+
+def empty_cache(architecture: Architecture, batch: int, length: int) -> Any:
+    shape = (architecture.layers, batch, length, architecture.kv_heads, architecture.head_width)
+    filled = jnp.zeros((architecture.layers, batch), jnp.int32)
+    return {"layer_0": {"k": jnp.zeros(shape), "v": jnp.zeros(shape), "end_index": filled}}
+
+
+def _one_layer_network(architecture: Architecture, dtype: Any) -> Network:
+    sizes: dict[str, Any] = {
+        "num_layers": 1,
+        "vocab_size": architecture.vocabulary,
+        "embed_dim": architecture.width,
+        "hidden_dim": architecture.mlp_width,
+        "num_heads": architecture.heads,
+        "head_dim": architecture.head_width,
+        "num_kv_heads": architecture.kv_heads,
+        "rope_theta": architecture.rope.theta,
+        "norm_eps": architecture.norm_epsilon,
+    }
+    tied = architecture.tied_embedding
+    if architecture.family == "llama":
+        return llama3.Llama3(llama3.ModelConfig(**sizes, weight_tying=tied), rngs=nnx.Rngs(0))
+    config = qwen3.ModelConfig(**sizes, use_tied_embedding=tied, dtype=dtype, param_dtype=dtype)
+    return qwen3.Qwen3(config, rngs=nnx.Rngs(0))

@@ -1,0 +1,171 @@
+"""Between Hugging Face's tensors and the network's: the base weights in, a PEFT adapter in and out."""
+
+import contextlib
+import json
+import math
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from flax import nnx
+from jax.sharding import Mesh
+from safetensors import SafetensorError, safe_open
+
+from ...specs import storage
+from ...specs.architecture import Architecture
+from ...specs.errors import InputError
+from .mesh import gather, place
+from .network import PROJECTIONS, Lora, Network, outline
+
+_ADAPTER_CONFIG = "adapter_config.json"
+_ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_OUTSIDE_LAYERS = {"embedder": "model.embed_tokens", "final_norm": "model.norm", "lm_head": "lm_head"}
+
+
+class Adapter(NamedTuple):
+    lora: Lora
+    tensors: dict[str, np.ndarray]
+
+
+class _Slot(NamedTuple):
+    """One of the network's arrays, and where Hugging Face keeps it."""
+
+    variable: nnx.Variable[Any]
+    name: str
+    """With `{}` for the layer's number, if it is stacked."""
+    inputs: int
+    """How many of its leading dimensions a matrix takes in. 0: it is stored as it is."""
+
+    @property
+    def is_stacked(self) -> bool:
+        return "{}" in self.name
+
+
+def _slots(network: Network, kind: type[nnx.Variable[Any]]) -> Iterator[_Slot]:
+    for path, variable in nnx.iter_graph(network):
+        if type(variable) is not kind:
+            continue
+        *owner, leaf = map(str, path)
+        if owner[0] != "layers":
+            yield _Slot(variable, f"{_OUTSIDE_LAYERS[owner[0]]}.weight", int(owner[0] == "lm_head"))
+            continue
+        module = ".".join(owner[3:]).replace("attn.", "self_attn.")
+        name = f"model.layers.{{}}.{module}"
+        if kind is nnx.LoRAParam:
+            name = f"base_model.model.{name}.lora_{leaf[-1].upper()}"
+        splits_heads_in = owner[-1] == "o_proj" and not leaf.endswith("lora_b")
+        yield _Slot(
+            variable, f"{name}.weight", (2 if splits_heads_in else 1) if owner[-1] in PROJECTIONS else 0
+        )
+
+
+def _stored_shape(slot: _Slot, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """PyTorch keeps a matrix as (out, in). Tunix has (in, out), with heads as a dimension of their own."""
+    return (math.prod(shape[slot.inputs :]), math.prod(shape[: slot.inputs])) if slot.inputs else shape
+
+
+def _fill(
+    slot: _Slot,
+    shape: tuple[int, ...],
+    layers: int,
+    read: Callable[[str, tuple[int, ...]], np.ndarray],
+    dtype: Any,
+) -> np.ndarray:
+    array = np.empty((layers if slot.is_stacked else 1, *shape), dtype)
+    for layer in range(len(array)):
+        stored = read(slot.name.format(layer), _stored_shape(slot, shape))
+        array[layer] = (stored.T if slot.inputs else stored).reshape(shape)
+    return array if slot.is_stacked else array[0]
+
+
+def load(
+    folder: Path, architecture: Architecture, lora: Lora, mesh: Mesh, dtype: Any, seed: int = 0
+) -> Network:
+    """The base model on the mesh, with a fresh adapter that changes nothing yet."""
+    network = outline(architecture, lora, dtype)
+
+    def fresh(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        if ".lora_B." in name:
+            return np.zeros(shape)
+        # PEFT's initialisation, drawn on the host so that it is the same on any mesh.
+        bound = shape[1] ** -0.5
+        return np.random.default_rng([seed, zlib.crc32(name.encode())]).uniform(-bound, bound, shape)
+
+    with _open_tensors(folder) as stored:
+        # The adapter is float32 even where the base is not: bfloat16 would round small updates away.
+        for kind, read, kept_as in ((nnx.Param, stored, dtype), (nnx.LoRAParam, fresh, np.float32)):
+            for slot in _slots(network, kind):
+                array = _fill(slot, slot.variable.shape, architecture.layers, read, kept_as)
+                # Tunix's layout for the base. The adapter is small, so every device holds all of it.
+                axes = (None,) * slot.is_stacked + slot.variable.out_sharding if kind is nnx.Param else ()
+                slot.variable.set_value(place(array, mesh, axes))
+                slot.variable.set_metadata(out_sharding=axes)
+    return network
+
+
+@contextlib.contextmanager
+def _open_tensors(folder: Path) -> Iterator[Callable[[str, tuple[int, ...]], np.ndarray]]:
+    with contextlib.ExitStack() as files:
+        by_name: dict[str, Any] = {}
+        for path in sorted(folder.glob("*.safetensors")):
+            try:
+                file = files.enter_context(safe_open(path, "numpy"))
+            except SafetensorError as error:
+                raise InputError.at(path, f"is damaged ({error}); download it again") from None
+            by_name |= dict.fromkeys(file.keys(), file)
+
+        def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
+            if name not in by_name:
+                raise InputError.at(folder, f"its .safetensors files lack {name}; download the model again")
+            tensor = by_name[name].get_tensor(name)
+            if tensor.shape != shape:
+                raise InputError.at(folder, f"{name} is {tensor.shape}, but config.json implies {shape}")
+            return tensor
+
+        yield read
+
+
+def with_adapter(network: Network, adapter: Adapter, mesh: Mesh) -> Network:
+    """A second network that shares the first one's base weights."""
+    tuned = nnx.clone(network)
+    for slot in _slots(tuned, nnx.LoRAParam):
+        layers, *shape = slot.variable.shape
+        array = _fill(slot, tuple(shape), layers, lambda name, _: adapter.tensors[name], np.float32)
+        slot.variable.set_value(place(array, mesh))
+    return tuned
+
+
+def extract_adapter(network: Network, lora: Lora, mesh: Mesh) -> Adapter:
+    tensors = {}
+    for slot in _slots(network, nnx.LoRAParam):
+        for layer, array in enumerate(gather(slot.variable.get_value(), mesh)):
+            matrix = array.reshape(_stored_shape(slot, array.shape)[::-1])
+            tensors[slot.name.format(layer)] = np.ascontiguousarray(matrix.T)
+    return Adapter(lora, tensors)
+
+
+def write_adapter(adapter: Adapter, folder: str, base_model: str) -> None:
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": base_model,
+        "r": adapter.lora.rank,
+        "lora_alpha": adapter.lora.alpha,
+        "lora_dropout": 0.0,
+        "bias": "none",
+        "target_modules": PROJECTIONS,
+        "inference_mode": True,
+    }
+    path = storage.locate(folder)
+    storage.write_bytes(path / _ADAPTER_WEIGHTS, safetensors.numpy.save(adapter.tensors, {"format": "pt"}))
+    storage.write_bytes(path / _ADAPTER_CONFIG, json.dumps(config, indent=1).encode())
+
+
+def read_adapter(folder: str) -> Adapter:
+    path = storage.locate(folder)
+    config = json.loads((path / _ADAPTER_CONFIG).read_bytes())
+    tensors = safetensors.numpy.load((path / _ADAPTER_WEIGHTS).read_bytes())
+    return Adapter(Lora(config["r"], config["lora_alpha"]), tensors)

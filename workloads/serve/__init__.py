@@ -1,0 +1,1 @@
+"""The OpenAI API on Ray Serve: vLLM on TPUs, and a JAX engine on CPUs."""

@@ -1,0 +1,5 @@
+from ...specs.jobs import ServeJob
+from ..entry import run_stage
+from .driver import serve_until_stopped
+
+run_stage(ServeJob, serve_until_stopped)

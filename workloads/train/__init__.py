@@ -1,0 +1,1 @@
+"""DPO with LoRA, on Ray Train and Tunix."""

@@ -1,0 +1,116 @@
+"""One try at a stage on a target: starting it or joining it, and watching it to its end."""
+
+import itertools
+import time
+from collections.abc import Callable
+
+from ..specs import storage
+from ..specs.errors import InputError, WorkError
+from ..specs.jobs import JOB_FILE, REPORT_FILE, Progress, Report
+from ..specs.workloads import Workloads
+from .stages import Stage
+from .targets import Target, Task
+
+_LOG_FILE = "job.log"
+_LOG_LINES_SHOWN = 25
+
+
+def _task(stage: Stage, number: int) -> Task:
+    # Short: KubeRay's names for multi-host workers break past 35 characters.
+    folder = storage.locate(stage.job.output) / "attempts" / str(number)
+    return Task(stage.name, f"{stage.name}-{stage.key[:10]}-{number}", str(folder))
+
+
+def read_report(task: Task) -> Report:
+    return storage.read(storage.locate(task.folder) / REPORT_FILE, Report) or Report()
+
+
+def start_or_join(stage: Stage, target: Target) -> Task:
+    """The stage's live attempt, or a new one. Launchers that race here arrive at the same name."""
+    for number in itertools.count(1):
+        task = _task(stage, number)
+        if state := target.state(task):
+            if state.phase != "ended":
+                return task
+        elif not (storage.locate(task.folder) / REPORT_FILE).exists():
+            storage.write(storage.locate(task.folder) / JOB_FILE, stage.job)
+            target.start(task, stage.pool)
+            return task
+    raise AssertionError("unreachable")
+
+
+def unrecorded_result(stage: Stage) -> Report | None:
+    """The report of an attempt that succeeded while no launcher was there to record it."""
+    tasks = (_task(stage, number) for number in itertools.count(1))
+    made = list(itertools.takewhile(lambda task: (storage.locate(task.folder) / JOB_FILE).exists(), tasks))
+    report = read_report(made[-1]) if made else Report()
+    is_whole = report.result is not None and all(
+        storage.locate(product).exists() for product in stage.products
+    )
+    return report if is_whole else None
+
+
+def watch(
+    task: Task,
+    target: Target,
+    limits: Workloads,
+    on_progress: Callable[[Progress], None],
+    poll_seconds: float,
+) -> Report:
+    """Returns when a job has its result or a service is serving. Otherwise it raises, saying why."""
+    seen, since = None, time.monotonic()
+    while True:
+        # In this order: a job writes its last report before it ends.
+        state, report = target.state(task), read_report(task)
+        if state and state.phase == "serving":
+            return report
+        if state is None or state.phase == "ended":
+            return _ending(task, target, report, state.detail if state else "it was deleted")
+        if (state.phase, report.progress) != seen:
+            seen, since = (state.phase, report.progress), time.monotonic()
+        is_waiting = state.phase == "waiting"
+        on_progress(
+            Progress(message=state.detail, is_waiting=is_waiting)
+            if state.detail and (is_waiting or not report.progress)
+            else report.progress or Progress(message="starting")
+        )
+        minutes = (time.monotonic() - since) / 60
+        if is_waiting and minutes > limits.capacity_wait_minutes:
+            fix = "Try another zone or kind of capacity, or raise workloads.capacityWaitMinutes."
+            raise _give_up(
+                task,
+                target,
+                f"got no machines in {limits.capacity_wait_minutes:g} minutes",
+                state.detail,
+                fix,
+            )
+        if not is_waiting and minutes > limits.stall_minutes:
+            fix = "If it is only slow, raise workloads.stallMinutes."
+            raise _give_up(
+                task, target, f"made no progress in {limits.stall_minutes:g} minutes", state.detail, fix
+            )
+        time.sleep(poll_seconds)
+
+
+def _keep_log(task: Task, target: Target) -> str:
+    log = target.logs(task) if target.state(task) else ""
+    if log:
+        storage.write_bytes(storage.locate(task.folder) / _LOG_FILE, log.encode(errors="replace"))
+    return log
+
+
+def _ending(task: Task, target: Target, report: Report, detail: str) -> Report:
+    log = _keep_log(task, target)
+    if report.result is not None:
+        return report
+    if report.problems:
+        raise InputError(report.problems)
+    tail = "\n".join(log.strip().splitlines()[-_LOG_LINES_SHOWN:])
+    where = f" The end of {storage.locate(task.folder) / _LOG_FILE}:\n{tail}" if log else ""
+    raise WorkError(report.error or f"{task.name} failed: {detail.rstrip('.')}.{where}")
+
+
+def _give_up(task: Task, target: Target, what: str, detail: str, fix: str) -> WorkError:
+    _keep_log(task, target)
+    target.stop(task)
+    return WorkError(f"{task.name} {what}{f' ({detail})' if detail else ''}, and was stopped. {fix}")

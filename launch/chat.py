@@ -1,0 +1,42 @@
+"""The launch's last step: real chat requests to the service, through the `openai` client."""
+
+from typing import Any
+
+import openai
+
+from ..specs.errors import WorkError
+from ..specs.jobs import ServeJob
+
+_FALLBACK_PROMPT = [{"role": "user", "content": "Why is the sky blue?"}]
+_REPLY_TOKENS = 40
+# The first request waits for the model to compile.
+_TIMEOUT_SECONDS = 1200
+
+
+def try_service(url: str, job: ServeJob, prompts: list[list[dict[str, str]]]) -> dict[str, Any]:
+    """The base and the tuned model's replies. `prompts` should be ones that training never saw."""
+    served = job.model.tuned_name if job.adapter else job.model.name
+    # The service is on a private address, where no proxy from the environment belongs.
+    http = openai.DefaultHttpxClient(trust_env=False)
+    with openai.OpenAI(base_url=url, api_key="none", timeout=_TIMEOUT_SECONDS, http_client=http) as client:
+
+        def reply(model: str, prompt: Any) -> str:
+            try:
+                completion = client.chat.completions.create(
+                    model=model, messages=prompt, max_tokens=_REPLY_TOKENS, temperature=0
+                )
+            except openai.OpenAIError as error:
+                raise WorkError(f"The service at {url} did not answer as {model}: {error}") from None
+            return completion.choices[0].message.content or ""
+
+        samples = [
+            {"prompt": prompt[-1]["content"], "base": reply(job.model.name, prompt)}
+            | ({"tuned": reply(served, prompt)} if job.adapter else {})
+            for prompt in prompts or [_FALLBACK_PROMPT]
+        ]
+    return {
+        "url": url,
+        "model": served,
+        "reply": samples[0].get("tuned", samples[0]["base"]),
+        "samples": samples,
+    }

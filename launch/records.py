@@ -1,0 +1,48 @@
+"""What is kept of each run, in `runs/STAGE/KEY/`.
+
+The stage's results come first and `record.json` last, so a run with a record is a finished one. Each try
+has a folder `attempts/N/`, with the job that was asked for, the job's own report, and its log.
+"""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from ..specs import storage
+from ..specs.base import Spec
+from ..specs.errors import WorkError
+from .stages import Stage
+
+RECORD_FILE = "record.json"
+
+
+class RunRecord(Spec):
+    version: Literal[1] = 1
+    stage: str
+    key: str
+    finished_at: datetime
+    seconds: float
+    job: dict[str, Any]
+    result: dict[str, Any]
+
+
+def read_record(stage: Stage) -> RunRecord | None:
+    path = storage.locate(stage.job.output) / RECORD_FILE
+    try:
+        record = storage.read(path, RunRecord)
+    except ValidationError:
+        raise WorkError(f"{path} is damaged, or from a newer sliceyard. Upgrade, or delete it.") from None
+    return record if record and all(storage.locate(product).exists() for product in stage.products) else None
+
+
+def write_record(stage: Stage, seconds: float, result: dict[str, Any]) -> None:
+    record = RunRecord(
+        stage=stage.name,
+        key=stage.key,
+        finished_at=datetime.now(UTC),
+        seconds=seconds,
+        job=stage.job.model_dump(mode="json"),
+        result=result,
+    )
+    storage.write(storage.locate(stage.job.output) / RECORD_FILE, record)

@@ -1,0 +1,50 @@
+"""Whether this machine can hold a rehearsal. It is asked before anything big is downloaded or started."""
+
+import importlib.util
+import shutil
+from pathlib import Path
+
+import psutil
+
+from ...specs.architecture import Architecture
+from ...specs.errors import WorkError
+
+_GB = 10**9
+_LIBRARIES = ("jax", "tunix", "qwix", "transformers", "pyarrow", "fastapi")
+_WORKING_DISK = _GB
+
+
+def check_libraries() -> None:
+    if missing := [name for name in _LIBRARIES if importlib.util.find_spec(name) is None]:
+        raise WorkError(
+            f"A rehearsal needs {', '.join(missing)}. Install sliceyard with its `rehearse` extra: "
+            "`pip install '.[rehearse]'` in a checkout, or `make rehearse`."
+        )
+
+
+def memory_needed(architecture: Architecture, hosts: int) -> float:
+    """Ray's services, and for each host a worker with float32 weights and their working copies."""
+    return 2.0 * _GB + hosts * (1.2 * _GB + 12 * architecture.parameters)
+
+
+def memory_available() -> float:
+    available = psutil.virtual_memory().available
+    limit = Path("/sys/fs/cgroup/memory.max")  # In a container, psutil sees the whole host.
+    text = limit.read_text().strip() if limit.exists() else ""
+    return min(available, int(text)) if text.isdigit() else available
+
+
+def check_memory(architecture: Architecture, model: str) -> None:
+    needed, available = memory_needed(architecture, 1), memory_available()
+    if needed > available:
+        raise WorkError(
+            f"Rehearsing {model} takes about {needed / _GB:.1f} GB of memory, and {available / _GB:.1f} GB is "
+            "free. Close other programs, or choose a smaller --model."
+        )
+
+
+def check_disk(folder: Path, download: int = 0) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    needed, free = _WORKING_DISK + download, shutil.disk_usage(existing).free
+    if needed > free:
+        raise WorkError(f"{folder} needs {needed / _GB:.1f} GB of disk, and {free / _GB:.1f} GB is free.")

@@ -1,0 +1,122 @@
+"""A rehearsal from start to end: checks, the model, the cluster, and a launcher to run on it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+from huggingface_hub import constants as hub
+from huggingface_hub import snapshot_download
+
+from ...specs.architecture import MODEL_FILES
+from ...specs.deployment import Deployment
+from ...specs.errors import InputError, WorkError
+from ...specs.jobs import Model, Progress
+from ...specs.workloads import source_kind
+from ..inputs import asking_hub, resolve_dataset, resolve_model
+from ..launcher import Launcher, Outcome
+from ..stages import plan_stages
+from . import preflight
+from .cluster import local_cluster
+from .scale import DEFAULT_DATA, DEFAULT_MODEL, scale_down
+
+
+class Rehearsal(NamedTuple):
+    notes: list[str]
+    outcomes: Iterator[Outcome]
+    """The stages run as this is read."""
+
+
+@contextlib.contextmanager
+def rehearse(
+    deployment: Deployment,
+    folder: Path,
+    on_progress: Callable[[str, Progress], None],
+    *,
+    model: str | None = None,
+    data: str | None = None,
+) -> Iterator[Rehearsal]:
+    """The service answers until the block ends. After that, no process is left."""
+    if not deployment.workloads or not (deployment.workloads.data or deployment.workloads.serve):
+        raise InputError.at(
+            "sliceyard:workloads", "has no stage, so there is nothing to rehearse; see the dev stack"
+        )
+    preflight.check_libraries()
+    folder = folder.absolute()
+    with _holding(folder):
+        pinned, architecture = resolve_model(_source(model or DEFAULT_MODEL), prefer_cache=True)
+        preflight.check_memory(architecture, pinned.name)
+        preflight.check_disk(folder)
+        source = _source(data or str(DEFAULT_DATA))
+        deployment, notes = scale_down(deployment, architecture, pinned.source, source, folder)
+        workloads = deployment.workloads
+        assert workloads
+        dataset = resolve_dataset(workloads.data) if workloads.data else None
+        if source_kind(pinned.source) == "hub" and not _is_cached(pinned):
+            preflight.check_disk(Path(hub.HF_HUB_CACHE), download=2 * architecture.parameters)
+            on_progress("model", Progress(message=f"downloading {pinned.name}"))
+            with asking_hub(pinned.source):
+                _snapshot(pinned, offline=False)
+
+        on_progress("cluster", Progress(message="starting Ray"))
+        env = {} if source_kind(source) == "hub" else {"HF_HUB_OFFLINE": "1"}
+        with local_cluster(deployment.pools.values(), folder / "ray.log", env) as target:
+            stages = plan_stages(deployment, pinned, dataset, target.backend, target.serve_address)
+            yield Rehearsal(notes, Launcher(workloads, target, on_progress, poll_seconds=0.5).run(stages))
+
+
+def _source(given: str) -> str:
+    """On a command line, a path that exists is a path, even if it is spelt like a Hub name."""
+    if source_kind(given) == "bucket":
+        return given
+    path = Path(given).expanduser()
+    if path.exists():
+        return str(path.absolute())
+    if source_kind(given) == "local":
+        raise InputError.at(given, "does not exist, and is not a Hub name (owner/name)")
+    return given
+
+
+@contextlib.contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise WorkError(f"Another rehearsal is using {folder}. Wait for it, or give another --dir.") from None
+    except OSError as error:
+        raise InputError.at(
+            folder, f"cannot be used as a folder ({error.strerror}); give another --dir"
+        ) from None
+    with lock:
+        yield
+
+
+def _snapshot(model: Model, *, offline: bool) -> Path:
+    return Path(
+        snapshot_download(
+            model.source,
+            revision=model.revision,
+            allow_patterns=list(MODEL_FILES),
+            ignore_patterns="*/*",
+            local_files_only=offline,
+        )
+    )
+
+
+def _is_cached(model: Model) -> bool:
+    """An interrupted download leaves some of the files."""
+    try:
+        folder = _snapshot(model, offline=True)
+    except OSError:
+        return False
+    shards = [path.name for path in folder.glob("*.safetensors")]
+    expected = (
+        int(shards[0].removesuffix(".safetensors").rpartition("-of-")[2])
+        if shards and "-of-" in shards[0]
+        else 1
+    )
+    return len(shards) >= expected and all(
+        (folder / f"tokenizer{part}.json").exists() for part in ("", "_config")
+    )

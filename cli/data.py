@@ -1,0 +1,38 @@
+"""`sliceyard data`."""
+
+from ..workloads.data.pairs import Tally, read_pairs
+from ..workloads.data.rows import Dropped
+from .output import err, out, print_json, printable
+
+_PAIRS_SHOWN = 3
+
+
+def run(file: str, as_json: bool) -> None:
+    tally = Tally()
+    for where, read in read_pairs(file, file):
+        if isinstance(read, Dropped):
+            tally.drop(where, read)
+            continue
+        layout, pair = read
+        tally.keep(layout)
+        if as_json:
+            print_json(pair._asdict())
+        elif tally.kept <= _PAIRS_SHOWN:
+            parts = [(message["role"], message["content"]) for message in pair.prompt]
+            for label, text in (*parts, ("chosen", pair.chosen), ("rejected", pair.rejected)):
+                out.print(
+                    f"{label:>9}: {printable(' '.join(text.split()))}", no_wrap=True, overflow="ellipsis"
+                )
+            out.print()
+    tally.require(1, file)
+    summary = tally.summary()
+    err.print(
+        f"Layout: {summary['layout']}. Pairs: {tally.kept}. Dropped: {drops(summary['dropped'])}.",
+        soft_wrap=True,
+    )
+    for example in summary["dropExamples"]:
+        err.print(f"  {printable(example)}", soft_wrap=True)
+
+
+def drops(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {reason}" for reason, count in counts.items() if count) or "none"

@@ -1,0 +1,95 @@
+"""`sliceyard plan`."""
+
+import gc
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+from rich.tree import Tree
+
+from ..stacks.resolve import resolve
+from ..stacks.stack_file import find_stack, read_stack
+from .output import out, print_json, warn
+
+if TYPE_CHECKING:
+    from ..stacks.offline import Resource
+    from ..stacks.plan import Plan
+
+
+def plan_stack(stack: str) -> "Plan":
+    """Wrong settings are reported before Pulumi is even imported."""
+    resolved = resolve(read_stack(find_stack(stack)), offline=True)
+    # The SDKs define some 20,000 classes and free none. Collecting among them is a third of their import.
+    gc.disable()
+    try:
+        from ..stacks.plan import plan
+
+        return plan(resolved)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def run(stack: str, as_json: bool) -> None:
+    plan = plan_stack(stack)
+    if as_json:
+        print_json(plan.as_json())
+        return
+    out.print(_tree(plan), no_wrap=True, overflow="ignore", crop=False)
+    out.print()
+    for line in _summary(plan):
+        out.print(line, soft_wrap=True)
+    warn(plan.warnings)
+
+
+def _tree(plan: "Plan") -> Tree:
+    site, (root, *resources) = plan.stack.site, plan.resources
+    tree = Tree(Text(f"{site.stack}: project {site.project}, zone {site.zone}", "bold"))
+    branches = {root.urn: tree}
+    for resource in resources:
+        kind = resource.type.rpartition(":")[2]
+        label = Text.assemble((kind, "bold" if resource.parent == root.urn else "cyan"), f" {resource.name}")
+        branches[resource.urn] = branches[str(resource.parent)].add(
+            label.append(f"  {_detail(resource)}".rstrip(), "dim")
+        )
+    return tree
+
+
+def _detail(resource: "Resource") -> str:
+    inputs = resource.inputs
+    if "machineType" in (nodes := inputs.get("nodeConfig", {})) and "cluster" in inputs:
+        scaling = inputs.get("autoscaling")
+        count = f"{scaling['minNodeCount']} to {scaling['maxNodeCount']}" if scaling else inputs["nodeCount"]
+        return f"{count} x {nodes['machineType']}{', Spot' if nodes.get('spot') else ''}"
+    if resource.type == "gcp:storage/bucket:Bucket":
+        fate = (
+            "attached"
+            if "id" in resource.options
+            else "deleted on destroy"
+            if inputs["forceDestroy"]
+            else "kept on destroy"
+        )
+        return f"gs://{inputs.get('name') or resource.options['id']}, {fate}"
+    if "chart" in inputs:
+        return f"{inputs['chart']} {inputs['version']}"
+    return inputs.get("role", "")
+
+
+def _summary(plan: "Plan") -> list[str]:
+    deployment, cost = plan.deployment, plan.stack.cost
+    lines = [
+        f"Pool {pool.name}: {pool.min_slices} to {pool.max_slices} x v6e {pool.shape.topology} "
+        f"({pool.shape.chips} chips on {pool.shape.hosts} x {pool.shape.machine_type}), "
+        f"{pool.capacity if isinstance(pool.capacity, str) else pool.capacity.reservation}"
+        for pool in deployment.pools.values()
+    ]
+    if workloads := deployment.workloads:
+        stages = [f"data from {workloads.data.source}"] if workloads.data else []
+        stages += [
+            f"{name} on {args.pool}" for name in ("train", "serve") if (args := getattr(workloads, name))
+        ]
+        lines.append(f"Jobs for {workloads.model}: {', then '.join(stages) or 'none'}")
+    lines.append(
+        f"Cost: ${cost.idle_hourly_usd:.2f} an hour when idle, at most ${cost.peak_hourly_usd:.2f} at full size "
+        "(list prices of machines; Spot counted as on demand)"
+    )
+    return lines + ([f"Not priced: {', '.join(cost.unpriced)}"] if cost.unpriced else [])

@@ -1,0 +1,43 @@
+"""`sliceyard rehearse`."""
+
+import contextlib
+import signal
+from pathlib import Path
+
+from ..launch.rehearsal.scale import MOST_ROWS
+from ..launch.rehearsal.session import rehearse
+from .output import err, out, print_json, warn
+from .plan import plan_stack
+from .progress import Display
+
+
+def run(stack: str, data: str | None, model: str | None, folder: Path, keep: bool, as_json: bool) -> None:
+    display = Display(err if as_json else out)
+    plan = plan_stack(stack)
+    warn(plan.warnings)
+    pools = ", ".join(f"{pool.name} (v6e {pool.shape.topology})" for pool in plan.deployment.pools.values())
+    display.line(
+        "plan", f"{plan.stack.site.stack}: {len(plan.resources)} resources; pools: {pools or 'none'}", "green"
+    )
+    if data:
+        display.line(
+            "data", f"a rehearsal reads the first {MOST_ROWS} rows at most, and cuts long texts", "dim"
+        )
+
+    with rehearse(plan.deployment, folder, display.progress, model=model, data=data) as rehearsal:
+        warn(rehearsal.notes)
+        outcomes = []
+        for outcome in rehearsal.outcomes:
+            display.outcome(outcome)
+            outcomes.append(outcome)
+        if as_json:
+            fields = ("name", "status", "seconds", "result")
+            print_json(
+                {"stages": [{field: getattr(outcome, field) for field in fields} for outcome in outcomes]}
+            )
+        if error := outcomes[-1].error:
+            raise error
+        if keep and outcomes[-1].name == "serve":
+            display.line("serve", f"serving at {outcomes[-1].result['url']} until Ctrl-C")
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.pause()

@@ -1,0 +1,14 @@
+# One Spot slice that scales from zero, tuning and then serving a small model.
+# Name your project with: pulumi config set gcp:project PROJECT_ID -s dev
+config:
+  sliceyard:zone: us-east5-b
+  sliceyard:buckets:
+    data: {}
+  sliceyard:tpuSlices:
+    main: {topology: 2x4, capacity: spot, minSlices: 0, maxSlices: 1}
+  sliceyard:monitoring: {}
+  sliceyard:workloads:
+    model: Qwen/Qwen3-4B-Instruct-2507
+    data: {source: HuggingFaceH4/ultrafeedback_binarized}
+    train: {pool: main}
+    serve: {pool: main, yieldToJobs: true}

@@ -1,0 +1,68 @@
+"""The Pulumi program. `pulumi up` and `sliceyard plan` both run `compose`."""
+
+from pathlib import Path
+
+import pulumi
+from pulumi.runtime.config import get_config_env, get_config_secret_keys_env
+
+from ..components import GcsBucket, GkeRayCluster, MonitoringStack, TpuV6eSlice
+from ..components._base import after
+from ..launch.bundle import code_hash
+from ..specs.deployment import Deployment
+from ..specs.errors import InputError
+from .resolve import Stack, resolve
+from .stack_file import PROJECT, StackConfig
+
+
+def run() -> None:
+    """The entry point for a project's `__main__.py`."""
+    secret_keys = frozenset(get_config_secret_keys_env())
+    try:
+        stack = resolve(StackConfig(pulumi.get_stack(), get_config_env(), secret_keys, Path.cwd()))
+        for warning in stack.warnings:
+            pulumi.warn(warning)
+        config = pulumi.Config(PROJECT)
+        compose(stack, {key: config.require_secret(key) for key in stack.secrets})
+    except InputError as error:
+        # The engine prints this kind of error without a traceback.
+        raise pulumi.RunError(str(error)) from None
+
+
+def compose(stack: Stack, secrets: dict[str, pulumi.Output[str]]) -> None:
+    site, settings = stack.site, stack.settings
+    protected = pulumi.ResourceOptions(protect=settings.protect or None)
+    buckets = {key: GcsBucket(key, args, site=site, opts=protected) for key, args in settings.buckets.items()}
+    ready: list[pulumi.CustomResource] = [bucket.bucket for bucket in buckets.values()]
+    cluster, monitoring, slices = None, None, {}
+
+    if settings.cluster:
+        cluster = GkeRayCluster(
+            "cluster",
+            settings.cluster,
+            site=site,
+            hf_token=secrets.get("hfToken"),
+            wandb_api_key=secrets.get("wandbApiKey"),
+            protect=settings.protect,
+        )
+        ready += [cluster.service_account, *cluster.secrets.values()]
+        for bucket in buckets.values():
+            ready += bucket.grant_write("jobs", cluster.workload_member)
+        for key, args in settings.tpu_slices.items():
+            slices[key] = TpuV6eSlice(key, args, cluster=cluster)
+            ready += slices[key].node_pools
+        if settings.monitoring:
+            monitoring = MonitoringStack("monitoring", settings.monitoring, cluster=cluster)
+        pulumi.export("kubeconfig", cluster.kubeconfig)
+
+    workloads = settings.workloads
+    deployment = Deployment(
+        site=site,
+        cluster=cluster.description if cluster else None,
+        pools={key: pool.description for key, pool in slices.items()},
+        buckets={key: bucket.description for key, bucket in buckets.items()},
+        monitoring=monitoring.description if monitoring else None,
+        workloads=workloads,
+        storage=buckets[workloads.bucket].description.url if workloads and workloads.bucket else None,
+        code_hash=code_hash(),
+    )
+    pulumi.export("deployment", after(deployment.model_dump(mode="json", exclude_none=True), *ready))

@@ -1,0 +1,256 @@
+"""From the engine's map of strings to a checked stack. Every problem is found before any resource exists."""
+
+import contextlib
+import difflib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from ..specs import tpu
+from ..specs.bucket import GcsBucketArgs
+from ..specs.capacity import Reserved
+from ..specs.cluster import GkeRayClusterArgs, version_problems
+from ..specs.errors import Problem, refuse, suggest
+from ..specs.prices import Cost, estimate
+from ..specs.site import Site
+from ..specs.tpu import TpuPool
+from ..specs.workloads import Workloads, source_kind
+from .settings import SECRET_KEYS, Settings
+from .stack_file import PROJECT, StackConfig
+from .validation import validate
+
+PLACEHOLDER_PROJECT = "placeholder-project"
+MAX_HOSTS = 4000  # What the subnetwork has addresses for.
+_PREFIX = f"{PROJECT}:"
+
+
+class Stack(NamedTuple):
+    """Settings with all that they imply filled in. It holds the names of secrets, never their values."""
+
+    site: Site
+    settings: Settings
+    secrets: frozenset[str]
+    cost: Cost
+    warnings: list[str]
+
+
+def resolve(config: StackConfig, *, offline: bool = False) -> Stack:
+    """`offline` lets the project be absent, for a plan or a rehearsal."""
+    return _Resolver(config).resolve(offline)
+
+
+class _Resolver:
+    def __init__(self, config: StackConfig) -> None:
+        self.config = config
+        self.problems: list[Problem] = []
+        self.warnings: list[str] = []
+        self.raw = self._read_values()
+
+    def resolve(self, offline: bool) -> Stack:
+        settings, problems = validate(Settings, self.raw, _PREFIX)
+        self.problems += map(_mention_secret_keys, problems)
+        site = self._site(settings, offline)
+        if settings.tpu_slices or settings.monitoring or settings.workloads:
+            settings = settings.model_copy(update={"cluster": settings.cluster or GkeRayClusterArgs()})
+        if self.raw.get("workloads") and not self.raw.get("buckets"):
+            settings = settings.model_copy(update={"buckets": {"data": GcsBucketArgs()}})
+        self._check_buckets(settings, site)
+        pools = self._pools(settings, site)
+        settings = settings.model_copy(update={"workloads": self._workloads(settings)})
+        cost = estimate(site.region, settings.cluster.system_pool, pools) if settings.cluster else Cost()
+        self._check_budget(settings, cost)
+        refuse(self.problems)
+        secrets = frozenset(key for key in SECRET_KEYS if self.config.values.get(_PREFIX + key))
+        return Stack(site, settings, secrets, cost, self.warnings)
+
+    def _problem(self, path: str, message: str) -> None:
+        self.problems.append(Problem(_PREFIX + path, message))
+
+    @contextlib.contextmanager
+    def _checking(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            self._problem(path, str(error))
+
+    def _written(self, *path: str) -> dict[str, Any]:
+        """A section as the user wrote it, with the entries that failed validation."""
+        section = self.raw
+        for key in path:
+            section = section.get(key) if isinstance(section, dict) else None
+        return section if isinstance(section, dict) else {}
+
+    def _read_values(self) -> dict[str, Any]:
+        raw: dict[str, Any] = {}
+        for key, text in self.config.values.items():
+            namespace, _, name = key.partition(":")
+            is_secret = key in self.config.secret_keys
+            if namespace == PROJECT and name in SECRET_KEYS:
+                if text and not is_secret:
+                    self.warnings.append(
+                        f"{key} is in plain text; set it with `pulumi config set --secret {name}`"
+                    )
+            elif is_secret and (namespace == PROJECT or key in ("gcp:project", "gcp:zone")):
+                allowed = " and ".join(SECRET_KEYS)
+                message = (
+                    f"holds a secret, which would show in plans and outputs; only {allowed} can be secrets"
+                )
+                self.problems.append(Problem(key, message))
+            elif namespace == PROJECT:
+                raw[name] = _decode(text)
+            elif difflib.get_close_matches(namespace.lower(), [PROJECT], cutoff=0.75):
+                self.problems.append(Problem(key, f"unknown prefix; did you mean '{_PREFIX}{name}'?"))
+            elif (
+                namespace == "gcp"
+                and name != "project"
+                and difflib.get_close_matches(name, ["project"], cutoff=0.8)
+            ):
+                self.problems.append(Problem(key, "unknown key; did you mean 'gcp:project'?"))
+        if "gcp:zone" not in self.config.secret_keys and (zone := self.config.values.get("gcp:zone")):
+            raw.setdefault("zone", zone)
+        return raw
+
+    def _site(self, settings: Settings, offline: bool) -> Site:
+        site = Site(project=PLACEHOLDER_PROJECT, zone=settings.zone, stack=self.config.name)
+        project = self.config.values.get("gcp:project")
+        fix = f"`pulumi config set gcp:project PROJECT_ID -s {self.config.name}`"
+        if not project and offline:
+            self.warnings.append(
+                f"gcp:project is not set, so '{PLACEHOLDER_PROJECT}' stands in; set it with {fix}"
+            )
+        elif not project:
+            self.problems.append(Problem("gcp:project", f"is required; set it with {fix}"))
+        elif "gcp:project" not in self.config.secret_keys:
+            try:
+                return Site(project=project, zone=settings.zone, stack=self.config.name)
+            except ValidationError as error:
+                self.problems.append(Problem("gcp:project", str(error.errors()[0].get("ctx", {})["error"])))
+        return site
+
+    def _check_buckets(self, settings: Settings, site: Site) -> None:
+        owners: dict[str, str] = {}
+        for key, args in settings.buckets.items():
+            with self._checking(f"buckets.{key}"):
+                name = args.describe(key, site).name
+                if owners.setdefault(name, key) != key:
+                    raise ValueError(f"gs://{name} is also buckets.{owners[name]}; list a bucket once")
+
+    def _pools(self, settings: Settings, site: Site) -> list[TpuPool]:
+        pools: list[TpuPool] = []
+        owners: dict[str, str] = {}
+        for key in self._written("tpuSlices") or settings.tpu_slices:
+            with self._checking(f"tpuSlices.{key}"):
+                if key not in settings.tpu_slices:
+                    tpu.check_pool_name(key, key=key)
+                    continue
+                pools.append(pool := settings.tpu_slices[key].describe(key))
+                for name in pool.node_pools:
+                    if owners.setdefault(name, key) != key:
+                        raise ValueError(
+                            f"tpuSlices.{owners[name]} also has a node pool '{name}'; rename one"
+                        )
+        for pool in pools:
+            for message in version_problems((settings.cluster or GkeRayClusterArgs()).version, pool):
+                self._problem("cluster.version", message)
+            if isinstance(pool.capacity, Reserved) and pool.capacity.zone not in (None, site.zone):
+                message = f"the reservation is in {pool.capacity.zone} and the stack in {site.zone}; change the zone"
+                self._problem(f"tpuSlices.{pool.name}.capacity", message)
+        if (hosts := sum(pool.shape.hosts * pool.max_slices for pool in pools)) > MAX_HOSTS:
+            self._problem(
+                "tpuSlices", f"{hosts} hosts at full size pass the limit of {MAX_HOSTS}; lower maxSlices"
+            )
+        if pools and site.zone not in tpu.ZONES:
+            self.warnings.append(
+                f"{site.zone} is not known to have TPU v6e; these do: {', '.join(tpu.ZONES)}"
+            )
+        return pools
+
+    def _choose(self, path: str, chosen: Any, section: str, keys: list[str]) -> str | None:
+        """The entry of another section that a setting names. With one entry, it need not."""
+        if chosen in keys or (not chosen and len(keys) == 1):
+            return chosen or keys[0]
+        if not keys:
+            self._problem(
+                path,
+                f"names {f'{chosen!r}' if chosen else 'nothing'}, and the stack has no {section}; add one",
+            )
+        elif not chosen:
+            self._problem(path, f"is required, since {section} has several: {', '.join(keys)}")
+        elif isinstance(chosen, str):
+            self._problem(path, f"'{chosen}' is not in {section}; {suggest(chosen, keys)}")
+        return None
+
+    def _workloads(self, settings: Settings) -> Workloads | None:
+        written, workloads = self._written("workloads"), settings.workloads
+        if not written:
+            return None
+        pool_keys = list(self._written("tpuSlices") or settings.tpu_slices)
+        pools = {
+            stage: self._choose(
+                f"workloads.{stage}.pool",
+                self._written("workloads", stage).get("pool"),
+                "tpuSlices",
+                pool_keys,
+            )
+            for stage in ("train", "serve")
+            if stage in written
+        }
+        bucket_keys = list(self._written("buckets") or settings.buckets)
+        filled: dict[str, Any] = {
+            "bucket": self._choose("workloads.bucket", written.get("bucket"), "buckets", bucket_keys)
+        }
+        if "train" in written and "data" not in written:
+            self._problem("workloads.data", "is required for training; add `data: {source: ...}`")
+        if workloads is None:
+            return None
+        for stage, pool in pools.items():
+            if args := getattr(workloads, stage):
+                filled[stage] = args.model_copy(update={"pool": pool})
+        filled["model"] = self._anchor("workloads.model", workloads.model)
+        if workloads.data:
+            source = self._anchor("workloads.data.source", workloads.data.source)
+            filled["data"] = workloads.data.model_copy(update={"source": source})
+        return workloads.model_copy(update=filled)
+
+    def _anchor(self, path: str, source: str) -> str:
+        """A local path becomes absolute, so that it means the same to a job."""
+        if source_kind(source) != "local":
+            return source
+        with contextlib.suppress(OSError, RuntimeError):
+            if (location := (self.config.root / Path(source).expanduser()).absolute()).exists():
+                return str(location)
+        self._problem(
+            path, f"'{source}' is not in {self.config.root.absolute()}, nor a Hub name (owner/name)"
+        )
+        return source
+
+    def _check_budget(self, settings: Settings, cost: Cost) -> None:
+        if (limit := settings.max_hourly_usd) is None:
+            return
+        if cost.peak_hourly_usd > limit:
+            message = f"the stack can cost ${cost.peak_hourly_usd:.2f} an hour, over ${limit:.2f}"
+            self._problem("maxHourlyUsd", f"{message}; shrink a pool or raise the limit")
+        elif cost.unpriced:
+            self._problem(
+                "maxHourlyUsd", f"cannot be checked: there is no price for {', '.join(cost.unpriced)}"
+            )
+
+
+def _decode(text: str) -> Any:
+    """The engine sends a section as JSON, and a single value as plain text."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if text.lstrip().startswith(("{", "[")):
+            return json.loads(text)
+    return text
+
+
+def _mention_secret_keys(problem: Problem) -> Problem:
+    name = problem.where.removeprefix(_PREFIX).rpartition(".")[2]
+    if problem.message.startswith("unknown key") and (
+        near := difflib.get_close_matches(name, SECRET_KEYS, n=1)
+    ):
+        return Problem(problem.where, f"unknown key; did you mean '{_PREFIX}{near[0]}', at the top level?")
+    return problem

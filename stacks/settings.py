@@ -1,0 +1,30 @@
+"""The settings of a stack: one field for each `sliceyard:` key."""
+
+from pydantic import Field
+
+from ..specs.base import Positive, Spec
+from ..specs.bucket import GcsBucketArgs
+from ..specs.cluster import GkeRayClusterArgs
+from ..specs.monitoring import MonitoringStackArgs
+from ..specs.site import Zone
+from ..specs.tpu import TpuV6eSliceArgs
+from ..specs.workloads import Workloads
+
+# Secrets are top-level keys, and never pass through a model: its errors and dumps would show them.
+SECRET_KEYS = ("hfToken", "wandbApiKey")
+
+
+class Settings(Spec):
+    zone: Zone = "us-east5-b"
+    """The region follows from it. Default: `gcp:zone`, or else this."""
+    protect: bool = False
+    """Have destroy refuse to delete the cluster and the buckets."""
+    max_hourly_usd: Positive | None = None
+    """Fail the preview if the stack can cost more than this at full size."""
+    cluster: GkeRayClusterArgs | None = None
+    """Implied by any pool, and by monitoring and workloads."""
+    buckets: dict[str, GcsBucketArgs] = Field({}, max_length=50)
+    """Default: one, `data`, if there are workloads."""
+    tpu_slices: dict[str, TpuV6eSliceArgs] = Field({}, max_length=256)
+    monitoring: MonitoringStackArgs | None = None
+    workloads: Workloads | None = None

@@ -1,5 +1,7 @@
 """`sliceyard data`."""
 
+import itertools
+
 from ..workloads.data.pairs import Tally, read_pairs
 from ..workloads.data.rows import Dropped
 from .output import err, out, print_json, printable
@@ -32,6 +34,16 @@ def run(file: str, as_json: bool) -> None:
     )
     for example in summary["dropExamples"]:
         err.print(f"  {printable(example)}", soft_wrap=True)
+
+
+def check_start(file: str, rows: int) -> None:
+    """Refuses a file whose first rows hold no pair, before anything slow is started for it."""
+    tally = Tally()
+    for where, read in itertools.islice(read_pairs(file, file), rows):
+        if not isinstance(read, Dropped):
+            return
+        tally.drop(where, read)
+    tally.require(1, file)
 
 
 def drops(counts: dict[str, int]) -> str:

@@ -1,6 +1,5 @@
 """The `sliceyard` command."""
 
-import os
 import signal
 import sys
 from pathlib import Path
@@ -65,8 +64,6 @@ def data(
 def main() -> None:
     """Exit 0: done. 2: the input is wrong. 1: the work failed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Google's clients would otherwise look for a metadata server, which a laptop does not have.
-    os.environ.setdefault("NO_GCE_CHECK", "true")
     try:
         app()
     except InputError as error:

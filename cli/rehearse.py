@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..launch.rehearsal.scale import MOST_ROWS
 from ..launch.rehearsal.session import rehearse
+from .data import check_start
 from .output import err, out, print_json, warn
 from .plan import plan_stack
 from .progress import Display
@@ -19,6 +20,8 @@ def run(stack: str, data: str | None, model: str | None, folder: Path, keep: boo
     display.line(
         "plan", f"{plan.stack.site.stack}: {len(plan.resources)} resources; pools: {pools or 'none'}", "green"
     )
+    if data and Path(data).is_file():
+        check_start(data, MOST_ROWS)
     if data:
         display.line(
             "data", f"a rehearsal reads the first {MOST_ROWS} rows at most, and cuts long texts", "dim"

@@ -16,14 +16,21 @@ _NODES, _PODS, _SERVICES = "10.0.0.0/20", "10.4.0.0/14", "10.0.32.0/20"
 class Network(NamedTuple):
     network: pulumi.Input[str]
     subnetwork: pulumi.Input[str]
-    pods_range: str | None
-    services_range: str | None
+    ranges: gcp.container.ClusterIpAllocationPolicyArgs
     resources: dict[str, pulumi.CustomResource]
     """`network`, `subnetwork`, `router` and `nat`, if they are ours."""
 
 
 def attach_network(existing: ExistingNetwork) -> Network:
-    return Network(existing.name, existing.subnetwork, existing.pods_range, existing.services_range, {})
+    return Network(
+        existing.name, existing.subnetwork, _ranges(existing.pods_range, existing.services_range), {}
+    )
+
+
+def _ranges(pods: str | None, services: str | None) -> gcp.container.ClusterIpAllocationPolicyArgs:
+    return gcp.container.ClusterIpAllocationPolicyArgs(
+        cluster_secondary_range_name=pods, services_secondary_range_name=services
+    )
 
 
 def create_network(
@@ -64,4 +71,4 @@ def create_network(
         opts=opts,
     )
     resources = {"network": network, "subnetwork": subnetwork, "router": router, "nat": nat}
-    return Network(network.id, subnetwork.id, "pods", "services", resources)
+    return Network(network.id, subnetwork.id, _ranges("pods", "services"), resources)

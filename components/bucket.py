@@ -27,13 +27,15 @@ class GcsBucket(Component):
         args: GcsBucketArgs | None = None,
         *,
         site: Site,
+        protect: bool = False,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        """`protect` has Pulumi refuse to let go of the bucket. Its grants can still be revoked."""
         args = args or GcsBucketArgs()
         with checking(name):
             self.description = args.describe(name, site)
         super().__init__("GcsBucket", name, opts)
-        self.bucket = self._attach(args.existing) if args.existing else self._create(args, site)
+        self.bucket = self._attach(args.existing) if args.existing else self._create(args, site, protect)
         self.url = self.bucket.name.apply(lambda bucket: f"gs://{bucket}")
         self.register_outputs({"url": self.url})
 
@@ -67,7 +69,7 @@ class GcsBucket(Component):
     def _attach(self, name: str) -> gcp.storage.Bucket:
         return gcp.storage.Bucket.get(self._named("existing"), name, opts=pulumi.ResourceOptions(parent=self))
 
-    def _create(self, args: GcsBucketArgs, site: Site) -> gcp.storage.Bucket:
+    def _create(self, args: GcsBucketArgs, site: Site, protect: bool) -> gcp.storage.Bucket:
         name = self.description.name
         found = self._find(name, site)
         versioning = not args.hierarchical_namespace if args.versioning is None else args.versioning
@@ -88,6 +90,7 @@ class GcsBucket(Component):
             lifecycle_rules=_lifecycle_rules(args, versioning),
             # Without retain_on_delete, destroy would fail on a bucket that holds data.
             opts=self._child(
+                protect=protect or None,
                 retain_on_delete=not args.disposable,
                 import_=name if found else None,
                 ignore_changes=["hierarchicalNamespace"],

@@ -186,10 +186,7 @@ class GkeRayCluster(Component):
             network=self.network.network,
             subnetwork=self.network.subnetwork,
             networking_mode="VPC_NATIVE",
-            ip_allocation_policy={
-                "cluster_secondary_range_name": self.network.pods_range,
-                "services_secondary_range_name": self.network.services_range,
-            },
+            ip_allocation_policy=self.network.ranges,
             datapath_provider="ADVANCED_DATAPATH",
             private_cluster_config={"enable_private_nodes": True},
             control_plane_endpoints_config={"dns_endpoint_config": {"allow_external_traffic": True}},

@@ -69,11 +69,10 @@ def watch(
         if (state.phase, report.progress) != seen:
             seen, since = (state.phase, report.progress), time.monotonic()
         is_waiting = state.phase == "waiting"
-        on_progress(
-            Progress(message=state.detail, is_waiting=is_waiting)
-            if state.detail and (is_waiting or not report.progress)
-            else report.progress or Progress(message="starting")
-        )
+        if state.detail and (is_waiting or not report.progress):
+            on_progress(Progress(message=state.detail, is_waiting=is_waiting))
+        elif not report.is_final:
+            on_progress(report.progress or Progress(message="starting"))
         minutes = (time.monotonic() - since) / 60
         if is_waiting and minutes > limits.capacity_wait_minutes:
             fix = "Try another zone or kind of capacity, or raise workloads.capacityWaitMinutes."

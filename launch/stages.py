@@ -7,7 +7,18 @@ from typing import Any, NamedTuple
 from ..specs import storage
 from ..specs.base import Spec
 from ..specs.deployment import Deployment
-from ..specs.jobs import ADAPTER_NAME, Adapter, Backend, DataJob, Dataset, Job, Model, ServeJob, TrainJob
+from ..specs.jobs import (
+    ADAPTER_NAME,
+    PAIRS_FOLDER,
+    Adapter,
+    Backend,
+    DataJob,
+    Dataset,
+    Job,
+    Model,
+    ServeJob,
+    TrainJob,
+)
 from ..specs.tpu import TpuPool
 
 # Raise one when the same settings and inputs come to give another result. Nothing else about a new
@@ -31,7 +42,7 @@ class Stage(NamedTuple):
     @property
     def products(self) -> list[str]:
         """What later stages read. A run without them is not finished, whatever its record says."""
-        folders = {"data": ["train", "held_out"], "train": [f"adapters/{ADAPTER_NAME}"]}
+        folders = {"data": [PAIRS_FOLDER], "train": [f"adapters/{ADAPTER_NAME}"]}
         return [f"{self.job.output}/{folder}" for folder in folders.get(self.name, [])]
 
 

@@ -9,6 +9,7 @@ from .workloads import DataArgs, ServeArgs, TrainArgs
 
 JOB_FILE = "job.json"
 REPORT_FILE = "report.json"
+PAIRS_FOLDER = "pairs"
 ADAPTER_NAME = "tuned"
 SERVE_PORT = 8000
 

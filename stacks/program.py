@@ -30,8 +30,10 @@ def run() -> None:
 
 def compose(stack: Stack, secrets: dict[str, pulumi.Output[str]]) -> None:
     site, settings = stack.site, stack.settings
-    protected = pulumi.ResourceOptions(protect=settings.protect or None)
-    buckets = {key: GcsBucket(key, args, site=site, opts=protected) for key, args in settings.buckets.items()}
+    buckets = {
+        key: GcsBucket(key, args, site=site, protect=settings.protect)
+        for key, args in settings.buckets.items()
+    }
     ready: list[pulumi.CustomResource] = [bucket.bucket for bucket in buckets.values()]
     cluster, monitoring, slices = None, None, {}
 

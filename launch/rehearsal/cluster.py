@@ -33,7 +33,6 @@ LOOPBACK_ONLY = {
 _SMALL_AND_PATIENT = {
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
-    "RAY_num_workers_soft_limit": "0",
     # Memory was checked before the start. Ray would judge by the whole machine's use.
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_SERVE_ENABLE_HA_PROXY": "0",

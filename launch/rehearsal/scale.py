@@ -9,15 +9,15 @@ from ...specs.workloads import DataArgs, TrainArgs, Workloads
 from .preflight import memory_available, memory_needed
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Written by a language model for this project: a one-sentence answer is chosen over one that goes on.
+# Written by a language model for this project: the chosen reply opens with "In short:".
 DEFAULT_DATA = Path(__file__).with_name("preferences.jsonl")
 
 MOST_ROWS = 2000
 _MOST_HOSTS = 4
 _DATA_LIMITS = {"max_pairs": MOST_ROWS, "max_prompt_tokens": 96, "max_reply_tokens": 48}
-_TRAIN_LIMITS = {"batch_size": 4, "max_steps": 12, "checkpoint_every_steps": 6, "max_held_out_pairs": 12}
-# So few steps need a high rate, and may pass over small data more than once.
-_TRAIN_DEFAULTS = {"learning_rate": 3e-4, "epochs": 12}
+_TRAIN_LIMITS = {"batch_size": 4, "max_steps": 10, "checkpoint_every_steps": 5, "max_held_out_pairs": 12}
+# So few steps need a high rate and a loose hold on the base to show in the replies, and may pass over small data more than once.
+_TRAIN_DEFAULTS = {"learning_rate": 4e-4, "beta": 0.04, "epochs": 10}
 _HELD_OUT_FRACTION = 0.25
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import filelock
 from huggingface_hub import constants as hub
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download
 
 from ...specs.architecture import MODEL_FILES
 from ...specs.deployment import Deployment
 from ...specs.errors import InputError, WorkError
-from ...specs.jobs import Model, Progress
-from ...specs.workloads import source_kind
+from ...specs.jobs import Dataset, Model, Progress
+from ...specs.workloads import DataArgs, source_kind
 from ..inputs import asking_hub, resolve_dataset, resolve_model
 from ..launcher import Launcher, Outcome
 from ..stages import plan_stages
@@ -52,7 +52,7 @@ def rehearse(
         deployment, notes = scale_down(deployment, architecture, pinned.source, source, folder)
         workloads = deployment.workloads
         assert workloads
-        dataset = resolve_dataset(workloads.data) if workloads.data else None
+        dataset = _dataset(workloads.data) if workloads.data else None
         if source_kind(pinned.source) == "hub" and not _is_cached(pinned):
             preflight.check_disk(Path(hub.HF_HUB_CACHE), download=2 * architecture.parameters)
             on_progress("model", Progress(message=f"downloading {pinned.name}"))
@@ -60,8 +60,7 @@ def rehearse(
                 _snapshot(pinned, offline=False)
 
         on_progress("cluster", Progress(message="starting Ray"))
-        env = {} if source_kind(source) == "hub" else {"HF_HUB_OFFLINE": "1"}
-        with local_cluster(deployment.pools.values(), folder / "ray.log", env) as target:
+        with local_cluster(deployment.pools.values(), folder / "ray.log", {"HF_HUB_OFFLINE": "1"}) as target:
             stages = plan_stages(deployment, pinned, dataset, target.backend, target.serve_address)
             yield Rehearsal(notes, Launcher(workloads, target, on_progress, poll_seconds=0.5).run(stages))
 
@@ -76,6 +75,20 @@ def _source(given: str) -> str:
     if source_kind(given) == "local":
         raise InputError.at(given, "does not exist, and is not a Hub name (owner/name)")
     return given
+
+
+def _dataset(settings: DataArgs) -> Dataset:
+    """Of a Hub dataset, the first file is sample enough. Once it is cached, no network is needed."""
+    if source_kind(settings.source) != "hub":
+        return resolve_dataset(settings)
+    source = settings.source
+    with contextlib.suppress(OSError, InputError):
+        cached = snapshot_download(source, repo_type="dataset", local_files_only=True, allow_patterns="")
+        return resolve_dataset(settings.model_copy(update={"source": cached}))
+    first = resolve_dataset(settings).files[0]
+    with asking_hub(source):
+        downloaded = hf_hub_download(source, first, repo_type="dataset")
+    return resolve_dataset(settings.model_copy(update={"source": downloaded.removesuffix(first)}))
 
 
 @contextlib.contextmanager

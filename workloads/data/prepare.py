@@ -1,6 +1,5 @@
-"""The `data` stage: Ray Data reads and tokenizes the pairs, and writes `train/` and `held_out/`."""
+"""The `data` stage: Ray Data reads and tokenizes the pairs, and writes them as Parquet, by split."""
 
-import contextlib
 import functools
 import itertools
 import json
@@ -16,7 +15,7 @@ from huggingface_hub import hf_hub_download
 
 from ...specs import storage
 from ...specs.errors import InputError
-from ...specs.jobs import DataJob, Model
+from ...specs.jobs import PAIRS_FOLDER, DataJob, Model
 from ...specs.workloads import source_kind
 from ..entry import Reporter
 from ..model import files
@@ -39,7 +38,6 @@ _TOKENS = pa.schema(
 
 def prepare(job: DataJob, reporter: Reporter) -> dict[str, Any]:
     reporter.progress("reading and tokenizing")
-    _chat_format(job.model)  # A model that we cannot use is refused before any data is read.
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.raise_original_map_exception = True
@@ -48,34 +46,30 @@ def prepare(job: DataJob, reporter: Reporter) -> dict[str, Any]:
     # A sample is the first rows, so one task reads it. Otherwise each file has its own.
     groups = [names] if job.settings.max_pairs else [(name,) for name in names]
     rows: Any = ray.data.from_items([{"files": json.dumps(group)} for group in groups])
-    rows = rows.map_batches(_read, fn_args=[job], batch_size=1).materialize()
-    rows = rows.repartition(target_num_rows_per_block=8 * _BATCH_ROWS)
-    rows = rows.map_batches(
-        _tokenize, fn_args=[job], batch_size=_BATCH_ROWS, batch_format="pyarrow"
-    ).materialize()
+    rows = rows.map_batches(_read, fn_args=[job], batch_size=1)
+    if not job.settings.max_pairs:  # One large file then keeps many CPUs busy.
+        rows = rows.materialize().repartition(target_num_rows_per_block=8 * _BATCH_ROWS)
+    rows = rows.map_batches(_tokenize, fn_args=[job], batch_size=_BATCH_ROWS, batch_format="pyarrow")
+    rows = rows.materialize()
 
-    tally, cuts, prompt_hashes = _count(rows)
+    tally, cuts, prompt_hashes, first_prompts = _count(rows)
     tally.require(2, job.dataset.source)
     threshold = _held_out_threshold(prompt_hashes, job)
     reporter.progress("writing")
-    splits = {}
-    for split, held_out in (("train", False), ("held_out", True)):
-        folder = storage.locate(job.output) / split
-        with contextlib.suppress(FileNotFoundError):
-            for stale in list(folder.iterdir()):
-                stale.unlink()
-        splits[split] = rows.map_batches(_select, fn_args=[threshold, held_out], batch_format="pyarrow")
-        splits[split].write_parquet(str(folder))
+    folder = storage.locate(job.output) / PAIRS_FOLDER
+    for stale in [path for path in folder.rglob("*") if path.is_file()]:
+        stale.unlink()
+    rows = rows.map_batches(_assign_split, fn_args=[threshold], batch_size=None, batch_format="pyarrow")
+    rows.write_parquet(str(folder), partition_cols=["split"])
 
     held_out_pairs = int((prompt_hashes <= threshold).sum())
-    samples = splits["held_out"].select_columns(["pair"]).take(_SAMPLE_PROMPTS)
     return {
         "pairs": tally.kept,
         "trainPairs": tally.kept - held_out_pairs,
         "heldOutPairs": held_out_pairs,
         **tally.summary(),
         "truncated": {part: cuts[part] for part in _PARTS},
-        "samplePrompts": [json.loads(sample["pair"])["prompt"] for sample in samples],
+        "samplePrompts": [json.loads(pair)["prompt"] for key, pair in first_prompts if key <= threshold],
     }
 
 
@@ -113,9 +107,11 @@ def _tokenize(batch: pa.Table, job: DataJob) -> pa.Table:
     return pa.Table.from_pylist(rows, pa.unify_schemas([_NOTES, _TOKENS]))
 
 
-def _count(rows: Any) -> tuple[Tally, Counter[str], np.ndarray]:
+def _count(rows: Any) -> tuple[Tally, Counter[str], np.ndarray, list[tuple[int, str]]]:
+    """The tally, the cuts by part, each pair's prompt hash, and pairs for the few lowest of those."""
     tally, cuts, prompt_hashes = Tally(), Counter[str](), []
-    columns = ["where", "layout", "drop", "detail", "prompt_hash", *(f"cut_{part}" for part in _PARTS)]
+    lowest: dict[int, str] = {}
+    columns = [*_NOTES.names, "prompt_hash", *(f"cut_{part}" for part in _PARTS)]
     for batch in rows.iter_batches(batch_size=None, batch_format="pyarrow"):
         for row in batch.select(columns).to_pylist() if batch.num_rows else []:
             if row["drop"]:
@@ -124,7 +120,9 @@ def _count(rows: Any) -> tuple[Tally, Counter[str], np.ndarray]:
                 tally.keep(row["layout"])
                 cuts.update(part for part in _PARTS if row[f"cut_{part}"])
                 prompt_hashes.append(row["prompt_hash"])
-    return tally, cuts, np.array(prompt_hashes, np.int64)
+                lowest[row["prompt_hash"]] = row["pair"]
+        lowest = dict(sorted(lowest.items())[:_SAMPLE_PROMPTS])
+    return tally, cuts, np.array(prompt_hashes, np.int64), list(lowest.items())
 
 
 def _held_out_threshold(prompt_hashes: np.ndarray, job: DataJob) -> int:
@@ -135,7 +133,8 @@ def _held_out_threshold(prompt_hashes: np.ndarray, job: DataJob) -> int:
     return int(distinct[max(1, int(len(distinct) * job.settings.held_out_fraction)) - 1])
 
 
-def _select(batch: pa.Table, threshold: int, held_out: bool) -> pa.Table:
-    prompt_hash = pc.field("prompt_hash")
-    side = prompt_hash <= threshold if held_out else prompt_hash > threshold
-    return batch.filter(side).select(["pair", "pair_hash", *(f"{part}_ids" for part in _PARTS)])
+def _assign_split(batch: pa.Table, threshold: int) -> pa.Table:
+    kept = batch.filter(pc.field("drop").is_null())
+    splits = np.where(kept["prompt_hash"].to_numpy() <= threshold, "held_out", "train")
+    columns = ["pair", "pair_hash", *(f"{part}_ids" for part in _PARTS)]
+    return kept.select(columns).append_column("split", pa.array(splits, pa.string()))

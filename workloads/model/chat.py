@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateError
-from transformers import AutoTokenizer
 
 from ...specs.errors import InputError
 
@@ -15,6 +14,8 @@ Message = dict[str, str]
 
 class ChatFormat:
     def __init__(self, folder: Path, name: str) -> None:
+        from transformers import AutoTokenizer  # Seconds to import, which a job's driver is spared.
+
         try:
             self._tokenizer: Any = AutoTokenizer.from_pretrained(folder)
         except (OSError, ValueError) as error:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...specs import storage
+from ...specs.jobs import PAIRS_FOLDER
 
 _PARTS = ("prompt", "chosen", "rejected")
 _LENGTH_STEP = 4
@@ -16,7 +17,7 @@ Batch = dict[str, np.ndarray]
 
 def read_split(data: str, split: str) -> pa.Table:
     tables = []
-    for path in (storage.locate(data) / split).iterdir():
+    for path in (storage.locate(data) / PAIRS_FOLDER / f"split={split}").iterdir():
         if path.name.endswith(".parquet"):
             with path.open("rb") as file:
                 tables.append(pq.read_table(file, columns=["pair_hash", *(f"{part}_ids" for part in _PARTS)]))

@@ -135,7 +135,7 @@ def tune(job: TrainJob, reporter: Reporter) -> dict[str, Any] | None:
     order = itertools.islice(training_order(pairs.num_rows, settings.batch_size, settings.seed), steps)
 
     progress("compiling")
-    with mesh:
+    with mesh:  # Tunix finds the mesh only where this puts it, not where jax.set_mesh does.
         trainer = _Trainer(
             PairScorer(policy, pad.reply_width),
             job,

@@ -1,0 +1,86 @@
+import json
+
+import pytest
+import yaml
+from ray.dashboard.modules.metrics.grafana_dashboard_factory import generate_train_grafana_dashboard
+
+from sliceyard.components import GkeRayCluster, MonitoringStack, TpuV6eSliceArgs
+from sliceyard.components.monitoring import CHART, CHART_VERSION
+from sliceyard.specs import pods
+from support.planning import SITE, render
+
+
+@pytest.fixture(scope="module")
+def made():
+    components = []
+
+    def program():
+        cluster = GkeRayCluster("c", site=SITE)
+        components.extend([cluster.description, MonitoringStack("mon", cluster=cluster).description])
+
+    return render(program), *components
+
+
+def test_the_chart_is_pinned_atomic_and_waits_for_nodes(made):
+    planned, *_ = made
+    release = planned["mon-release"]
+    assert (release.inputs["version"], release.inputs["atomic"]) == ("88.5.3", True)
+    assert release.inputs["timeout"] >= 600
+    assert {"c-system", "c-nat", "mon-namespace"} <= planned.waits_for("mon-release")
+    assert planned.parent(release).type == "sliceyard:index:MonitoringStack"
+
+
+def test_there_is_no_default_password_and_no_anonymous_access(made):
+    values = json.dumps(made[0]["mon-release"].inputs["values"]).lower()
+    assert not any(word in values for word in ("password", "anonymous", "loadbalancer"))
+
+
+def test_monitors_scrape_every_metrics_port_of_our_pods(made):
+    planned, cluster, _ = made
+    pool = TpuV6eSliceArgs(topology="4x4").describe("main")
+    templates = {
+        "head": pods.head_template(cluster, "image", {}),
+        "worker": pods.worker_group(cluster, pool, "image", {}, least=1, most=1)["template"],
+    }
+    for role, numbers in (("head", {8080, 44217, 44227}), ("worker", {8080})):
+        monitor = planned[f"mon-ray-{role}"].inputs["spec"]
+        ports = {
+            port["name"]: port["containerPort"] for port in templates[role]["spec"]["containers"][0]["ports"]
+        }
+        assert monitor["selector"] == {"matchLabels": {"ray.io/node-type": role}}
+        assert {ports[endpoint["port"]] for endpoint in monitor["podMetricsEndpoints"]} == numbers
+        assert "mon-release" in planned.waits_for(f"mon-ray-{role}")
+    prometheus = planned["mon-release"].inputs["values"]["prometheus"]["prometheusSpec"]
+    assert prometheus["podMonitorSelectorNilUsesHelmValues"] is False
+
+
+def test_dashboards_are_those_of_the_installed_ray_and_fit_config_maps(made):
+    maps = made[0].of_kind("ConfigMap")
+    assert all(item.inputs["metadata"]["labels"]["grafana_dashboard"] == "1" for item in maps)
+    dashboards = {name: text for item in maps for name, text in item.inputs["data"].items()}
+    assert len(dashboards) == 6 and all(len(text) < 2**20 for text in dashboards.values())
+    assert json.loads(dashboards["ray_train.json"]) == json.loads(generate_train_grafana_dashboard()[0])
+
+
+def test_rays_dashboard_is_pointed_at_both_services(made):
+    env = made[2].ray_head_env
+    assert env["RAY_PROMETHEUS_HOST"] == "http://mon-prometheus.mon.svc:9090"
+    assert env["RAY_GRAFANA_HOST"] == "http://mon-grafana.mon.svc:80"
+
+
+def unknown_keys(ours, defaults, path=""):
+    """Helm ignores a misspelt value. An empty default is a free-form map."""
+    for key, value in ours.items():
+        if key not in defaults:
+            yield f"{path}{key}"
+        elif isinstance(value, dict) and defaults[key] and key != "grafana.ini":
+            yield from unknown_keys(value, defaults[key], f"{path}{key}.")
+
+
+def test_every_value_is_one_that_the_chart_has(made, shared):
+    defaults = yaml.safe_load((shared / "chart-values" / f"{CHART}-{CHART_VERSION}.yaml").read_text())
+    [grafana] = (shared / "chart-values").glob("grafana-*.yaml")
+    # The chart's templates read this one, though its values.yaml does not list it.
+    defaults["grafana"] = yaml.safe_load(grafana.read_text()) | defaults["grafana"] | {"fullnameOverride": ""}
+    assert list(unknown_keys(made[0]["mon-release"].inputs["values"], defaults)) == []
+    assert list(unknown_keys({"prometheus": {"retentoin": 1}}, defaults)) == ["prometheus.retentoin"]

@@ -1,0 +1,181 @@
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from sliceyard.launch import launcher
+from sliceyard.launch.stages import plan_stages
+from sliceyard.launch.targets import State
+from sliceyard.specs import storage
+from sliceyard.specs.errors import InputError, Problem
+from sliceyard.specs.jobs import Dataset, Model, Report
+from support.planning import plan_settings
+from support.targets import ScriptedTarget, finish
+
+MODEL = Model(name="a/b", source="a/b", revision="1")
+DATASET = Dataset(source="a/c", revision="1", files=("train.jsonl",))
+
+
+class Rig:
+    def __init__(self, folder):
+        self.folder = folder
+        self.target = ScriptedTarget()
+
+    def plan(self, model=MODEL, dataset=DATASET, pool=None, code="1", **workloads):
+        workloads = {
+            "model": "a/b",
+            "data": {"source": "a/c"},
+            "train": {},
+            "serve": {"yieldToJobs": True},
+        } | workloads
+        deployment = plan_settings(
+            tpuSlices={"main": pool or {"topology": "2x4"}}, workloads=workloads
+        ).deployment
+        deployment = deployment.model_copy(update={"storage": str(self.folder), "code_hash": code})
+        return deployment.workloads, plan_stages(deployment, model, dataset, "cpu", self.target.serve_address)
+
+    def keys(self, **changes):
+        return {stage.name: stage.key for stage in self.plan(**changes)[1]}
+
+    def launch(self, on_progress=lambda *_: None, **changes):
+        workloads, stages = self.plan(**changes)
+        return list(launcher.Launcher(workloads, self.target, on_progress, poll_seconds=0.005).run(stages))
+
+    def statuses(self, **changes):
+        return [outcome.status for outcome in self.launch(**changes)]
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch):
+    monkeypatch.setattr(launcher, "try_service", lambda url, job, prompts: {"url": url})
+    return Rig(tmp_path)
+
+
+def test_stages_run_in_order_and_a_second_launch_starts_nothing(rig):
+    assert rig.statuses() == ["done"] * 3
+    assert rig.statuses() == ["skipped"] * 3
+    assert rig.target.events == ["start data", "start train", "start serve"]
+    record = json.loads((rig.folder / "runs/train" / rig.keys()["train"] / "record.json").read_text())
+    assert (record["version"], record["job"]["settings"]["beta"]) == (1, 0.1)
+
+
+def test_a_service_is_checked_against_the_target_not_its_record(rig):
+    rig.launch()
+    rig.target = ScriptedTarget()
+    assert rig.statuses() == ["skipped", "skipped", "done"]
+
+
+@pytest.mark.parametrize(
+    ("change", "rerun"),
+    [
+        ({"dataset": DATASET.model_copy(update={"revision": "2"})}, {"data", "train", "serve"}),
+        ({"model": MODEL.model_copy(update={"revision": "2"})}, {"data", "train", "serve"}),
+        ({"train": {"learningRate": 1e-3}}, {"train", "serve"}),
+        ({"pool": {"topology": "4x4"}}, {"serve"}),
+        ({"code": "2"}, {"serve"}),
+        ({"data": {"source": "moved/elsewhere"}, "train": {"checkpointEverySteps": 7}}, set()),
+    ],
+)
+def test_a_key_changes_only_with_what_decides_the_result(rig, change, rerun):
+    before, after = rig.keys(), rig.keys(**change)
+    assert {stage for stage in before if before[stage] != after[stage]} == rerun
+
+
+def test_keys_stay_as_they_are_so_that_an_upgrade_retrains_nothing(rig):
+    assert (rig.keys()["data"], rig.keys()["train"]) == ("12889e18bd18ac89", "7fb7299d1386d039")
+
+
+def test_a_failure_stops_the_launch_keeps_its_log_and_is_tried_again(rig):
+    rig.target.scripts["train"] = lambda task: State("ended", "exit code 1")
+    *_, failed = rig.launch()
+    assert (failed.name, failed.status) == ("train", "failed")
+    assert "exit code 1" in failed.result["error"] and "last line" in failed.result["error"]
+    assert len(list(rig.folder.glob("runs/train/*/attempts/1/job.log"))) == 1
+    assert not list(rig.folder.glob("runs/train/*/record.json"))
+    del rig.target.scripts["train"]
+    _, train, _ = rig.launch()
+    assert train.result["by"].endswith("-2")
+
+
+def test_a_jobs_complaint_about_input_stays_one(rig):
+    def refuse(task):
+        storage.write(
+            Path(task.folder) / "report.json", Report(problems=(Problem("x.jsonl, line 1", "bad"),))
+        )
+        return State("ended")
+
+    rig.target.scripts["data"] = refuse
+    [failed] = rig.launch()
+    assert isinstance(failed.error, InputError) and str(failed.error) == "x.jsonl, line 1: bad"
+
+
+def test_a_run_whose_adapter_was_deleted_is_not_finished(rig):
+    rig.launch()
+    shutil.rmtree(next(rig.folder.glob("runs/train/*/adapters")))
+    assert rig.statuses()[:2] == ["skipped", "done"]
+
+
+def test_what_succeeded_after_its_launcher_died_is_recorded_not_repeated(rig):
+    def die(*_):
+        raise KeyboardInterrupt
+
+    rig.target.scripts["data"] = lambda task: State("running")
+    with pytest.raises(KeyboardInterrupt):
+        rig.launch(on_progress=die)
+    finish(*rig.target.live_tasks())
+    rig.target = ScriptedTarget()
+    assert rig.statuses() == ["done"] * 3
+    assert "start data" not in rig.target.events
+
+
+def test_two_launchers_share_one_attempt(rig):
+    rig.target.scripts["train"] = lambda task: State("running")
+    watchers = set()
+
+    def finish_once_both_watch(stage, progress):
+        watchers.add(threading.get_ident() if stage == "train" else None)
+        for task in rig.target.live_tasks() if len(watchers - {None}) == 2 else []:
+            if task.stage == "train":
+                finish(task)
+                rig.target.states[task] = State("ended")
+
+    workloads, stages = rig.plan()
+    with ThreadPoolExecutor() as threads:
+        launch = launcher.Launcher
+        runs = [
+            threads.submit(list, launch(workloads, rig.target, finish_once_both_watch, 0.005).run(stages))
+            for _ in "ab"
+        ]
+    assert runs[0].result()[1].result == runs[1].result()[1].result
+    assert rig.target.events == ["start data", "start train", "start serve"]
+
+
+@pytest.mark.parametrize(
+    ("phase", "limit", "words"),
+    [("waiting", "capacityWaitMinutes", "got no machines"), ("running", "stallMinutes", "made no progress")],
+)
+def test_waiting_and_stalling_have_separate_limits(rig, phase, limit, words):
+    rig.target.scripts["train"] = lambda task: State(phase)
+    *_, failed = rig.launch(**{limit: 0.001})
+    assert words in str(failed.error) and limit in str(failed.error)
+    assert rig.target.live_tasks() == []
+
+
+def test_training_takes_the_services_slice_only_with_the_users_word(rig):
+    rig.launch(serve={})
+    *_, refused = rig.launch(serve={}, train={"seed": 1})
+    assert "yieldToJobs" in str(refused.error) and "stop serve" not in rig.target.events
+    rig.target.events.clear()
+    rig.launch(train={"seed": 1})
+    assert rig.target.events == ["stop serve", "start train", "start serve"]
+
+
+def test_the_service_comes_back_when_training_fails(rig):
+    *_, served = rig.launch()
+    rig.target.scripts["train"] = lambda task: State("ended")
+    assert rig.statuses(train={"seed": 1}) == ["skipped", "failed"]
+    [restored] = rig.target.live_tasks()
+    assert restored.name == served.result["url"][:-1] + "2"

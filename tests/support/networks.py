@@ -1,0 +1,28 @@
+"""Our networks, loaded and run the plain way."""
+
+import jax
+import numpy as np
+from flax import nnx
+
+from sliceyard.specs.architecture import read_architecture
+from sliceyard.workloads.model import weights
+from sliceyard.workloads.model.mesh import make_mesh
+from sliceyard.workloads.model.network import Lora
+
+
+def load(folder, adapter=None, dtype=np.float32):
+    architecture = read_architecture(folder / "config.json", "model")
+    mesh = make_mesh(architecture, jax.devices()[:1])
+    tuning = weights.read_adapter(adapter) if adapter else None
+    network = weights.load(folder, architecture, tuning.lora if tuning else Lora(4, 8), mesh, dtype)
+    return weights.with_adapter(network, tuning, mesh) if tuning else network
+
+
+@nnx.jit
+def _forward(network, tokens):
+    length = tokens.shape[1]
+    return network(tokens, np.arange(length)[None], None, np.tril(np.ones((1, length, length), bool)))[0]
+
+
+def logits(network, tokens):
+    return np.asarray(_forward(network, np.array([tokens]))[0], np.float32)

@@ -1,0 +1,56 @@
+"""A target whose jobs are a few lines of Python, for testing the launcher's decisions."""
+
+import threading
+from pathlib import Path
+
+from sliceyard.launch.targets import State
+from sliceyard.specs import storage
+from sliceyard.specs.jobs import Report
+
+
+def finish(task, **result):
+    """What a job that succeeds leaves behind."""
+    run = Path(task.folder).parents[1]
+    (run / {"data": "pairs", "train": "adapters/tuned"}[task.stage]).mkdir(parents=True, exist_ok=True)
+    storage.write(Path(task.folder) / "report.json", Report(result={"by": task.name, **result}))
+
+
+class ScriptedTarget:
+    backend = "cpu"
+    serve_address = ("127.0.0.1", 1)
+
+    def __init__(self):
+        self.states = {}
+        self.events = []
+        self.scripts = {}
+        """Stage -> a function from the task to its state. By default jobs succeed and services serve."""
+        self._lock = threading.Lock()
+
+    def start(self, task, pool):
+        with self._lock:
+            if task not in self.states:
+                assert (Path(task.folder) / "job.json").exists()
+                self.events.append(f"start {task.stage}")
+                self.states[task] = self.scripts.get(task.stage, self._succeed)(task)
+
+    def _succeed(self, task):
+        if task.stage == "serve":
+            return State("serving")
+        finish(task)
+        return State("ended")
+
+    def state(self, task):
+        return self.states.get(task)
+
+    def live_tasks(self):
+        return [task for task, state in self.states.items() if state.phase != "ended"]
+
+    def stop(self, task):
+        self.events.append(f"stop {task.stage}")
+        self.states[task] = State("ended", "stopped")
+
+    def logs(self, task):
+        return "first line\nlast line"
+
+    def endpoint(self, task):
+        return task.name

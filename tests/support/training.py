@@ -1,0 +1,59 @@
+"""The training loop without Ray. As a script it takes a job as JSON, and runs on the devices of XLA_FLAGS."""
+
+import json
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sliceyard.specs.jobs import Model, TrainJob
+from sliceyard.specs.tpu import TpuV6eSliceArgs
+from sliceyard.specs.workloads import DataArgs, TrainArgs
+from sliceyard.workloads.data.layouts import Pair
+from sliceyard.workloads.data.tokens import tokenize
+from sliceyard.workloads.model.chat import ChatFormat
+
+PAIRS = [
+    Pair(
+        [{"role": "user", "content": "Say" + "!" * (n % 5) + f" {n}"}], f"{n} yes" + "s" * (n % 3), f"{n} no"
+    )
+    for n in range(21)
+]
+
+
+class Listener:
+    def __init__(self, crash_at=None):
+        self.crash_at = crash_at
+
+    def progress(self, message, **figures):
+        if self.crash_at and figures.get("step") == self.crash_at:
+            raise InterruptedError
+
+
+def make_job(model, folder, **settings):
+    chat = ChatFormat(model, "tiny")
+    rows = [tokenize(pair, chat, DataArgs(source="x")) for pair in PAIRS]
+    for split, part in (("train", rows[:16]), ("held_out", rows[16:])):
+        (folder / "pairs" / f"split={split}").mkdir(parents=True)
+        pq.write_table(pa.Table.from_pylist(part), folder / "pairs" / f"split={split}" / "0.parquet")
+    defaults = {
+        "learning_rate": 3e-3,
+        "batch_size": 4,
+        "epochs": 2,
+        "lora_rank": 4,
+        "checkpoint_every_steps": 3,
+    }
+    return TrainJob(
+        model=Model(name="tiny", source=str(model), revision="0"),
+        output=str(folder / "run"),
+        settings=TrainArgs(**defaults | settings),
+        pool=TpuV6eSliceArgs(topology="2x4").describe("main"),
+        backend="cpu",
+        data=str(folder),
+    )
+
+
+if __name__ == "__main__":
+    from sliceyard.workloads.train.dpo import tune
+
+    print(json.dumps(tune(TrainJob.model_validate_json(sys.argv[1]), Listener())))

@@ -1,0 +1,67 @@
+"""The project as others install it. Dependencies are borrowed from this environment, so no index is asked."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+
+import pytest
+
+from support.commands import ROOT, sliceyard
+
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
+PACKAGES = ("cli", "components", "launch", "specs", "stacks", "workloads")
+
+
+@pytest.fixture(scope="module")
+def sources():
+    listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True)
+    return [name for name in listed.splitlines() if (ROOT / name).exists()]
+
+
+@pytest.fixture(scope="module")
+def origins(sources, tmp_path_factory):
+    root = tmp_path_factory.mktemp("origins")
+    for name in sources:
+        (root / "repo" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, root / "repo" / name)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Copy"]):
+        subprocess.run(["git", *command], cwd=root / "repo", check=True)
+    subprocess.run([*PIP, "wheel", *OFFLINE, "-w", root, root / "repo"], check=True)
+    return {"wheel": next(root.glob("*.whl")), "git": f"git+file://{root / 'repo'}"}
+
+
+def install(origin, folder):
+    venv.create(folder)
+    subprocess.run([*PIP, "install", *OFFLINE, "--target", folder / "target", origin], check=True)
+    [site] = folder.glob("lib/*/site-packages")
+    (site / "borrowed.pth").write_text(f"{folder / 'target'}\n{sysconfig.get_path('purelib')}\n")
+    script = (folder / "target/bin/sliceyard").read_text().partition("\n")[2]
+    (folder / "bin/sliceyard").write_text(f"#!{folder / 'bin/python'}\n{script}")
+    (folder / "bin/sliceyard").chmod(0o755)
+    return folder / "bin/sliceyard"
+
+
+def test_the_wheel_holds_every_file_of_the_packages(origins, sources):
+    held = set(zipfile.ZipFile(origins["wheel"]).namelist())
+    assert {f"sliceyard/{name}" for name in sources if name.startswith(PACKAGES)} - held == set()
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_plan_works_outside_the_checkout(origins, origin, tmp_path):
+    done = sliceyard(
+        "plan", "dev", "--json", command=install(origins[origin], tmp_path / "env"), cwd=tmp_path
+    )
+    assert json.loads(done.stdout) == json.loads(sliceyard("plan", "dev", "--json", cwd=tmp_path).stdout)
+
+
+@pytest.mark.slow
+def test_so_does_a_rehearsal(origins, tiny_model, tmp_path):
+    command = install(origins["git"], tmp_path / "env")
+    done = sliceyard("rehearse", "--model", tiny_model, "--json", command=command, cwd=tmp_path)
+    assert [stage["status"] for stage in json.loads(done.stdout)["stages"]] == ["done"] * 3

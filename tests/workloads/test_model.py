@@ -1,0 +1,85 @@
+import contextlib
+import json
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from huggingface_hub import snapshot_download
+
+from sliceyard.launch.rehearsal.scale import DEFAULT_MODEL
+from sliceyard.specs.architecture import MODEL_FILES, read_architecture
+from sliceyard.specs.errors import InputError
+from sliceyard.workloads.model import network
+from sliceyard.workloads.model.mesh import mesh_shape
+from support import networks, reference
+from support.models import CONFIGS, PROBE, write_model
+
+RECORDED = json.loads(reference.RECORDED.read_text())
+
+
+def error(folder, kind, **options):
+    return np.abs(
+        networks.logits(networks.load(folder, **options), PROBE)[reference.SAMPLE] - RECORDED[kind]
+    ).max()
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_logits_match_those_recorded_from_transformers(tmp_path, kind):
+    assert error(write_model(tmp_path / kind, kind), kind) < 1e-3
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "llama"])
+def test_bfloat16_as_on_a_tpu_stays_close(tmp_path, kind):
+    assert 1e-4 < error(write_model(tmp_path / kind, kind), kind, dtype=jnp.bfloat16) < 0.3
+
+
+def test_stock_tunix_does_not_match(tmp_path, monkeypatch):
+    """When this fails, Tunix reads rope_theta itself, and only Llama 3.1's scaling needs our correction."""
+    monkeypatch.setattr(network, "rotary_embedding", lambda *_: contextlib.nullcontext())
+    # Another width, so that no compiled program is reused.
+    folder = write_model(tmp_path / "model", "qwen3-untied", max_position_embeddings=513)
+    tokens = [*PROBE, 0]
+    stock = networks.logits(networks.load(folder), tokens)[:-1]
+    assert np.abs(stock[reference.SAMPLE] - RECORDED["qwen3-untied"]).max() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "devices", "shape"),
+    [(32, 8, 8, (2, 4)), (32, 8, 256, (64, 4)), (32, 8, 1, (1, 1)), (9, 3, 8, (8, 1)), (14, 2, 8, (4, 2))],
+)
+def test_the_mesh_follows_from_the_devices_and_the_heads(tiny_model, heads, kv_heads, devices, shape):
+    architecture = read_architecture(tiny_model / "config.json", "")._replace(heads=heads, kv_heads=kv_heads)
+    assert mesh_shape(architecture, devices) == shape
+
+
+def test_a_missing_shard_is_named(tmp_path):
+    folder = write_model(tmp_path / "model", "llama")
+    (folder / "model-00002-of-00002.safetensors").unlink()
+    with pytest.raises(InputError, match="download the model again"):
+        networks.load(folder)
+
+
+@pytest.mark.slow
+def test_the_recording_is_what_transformers_computes_today():
+    for kind, values in reference.record().items():
+        np.testing.assert_allclose(values, RECORDED[kind], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_real_models_logits_match_transformers():
+    folder = Path(snapshot_download(DEFAULT_MODEL, allow_patterns=list(MODEL_FILES), ignore_patterns="*/*"))
+    tokens = [(7919 * index) % 49152 for index in range(160)]
+    ours, theirs = (
+        networks.logits(networks.load(folder), tokens),
+        reference.logits(reference.load(folder), tokens),
+    )
+    assert np.abs(ours - theirs).max() < 1e-3
+
+
+@pytest.mark.slow
+def test_peft_loads_our_adapter_and_computes_the_same(tiny_model, trained):
+    adapter = trained[1]["adapter"]
+    ours = networks.logits(networks.load(tiny_model, adapter), PROBE)
+    assert np.abs(ours - reference.logits(reference.load(tiny_model, adapter), PROBE)).max() < 1e-3
+    assert np.abs(ours - reference.logits(reference.load(tiny_model), PROBE)).max() > 0.1

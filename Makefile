@@ -2,9 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Without bytecode, importing Pulumi's SDKs takes three times as long.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
+RESOLVE := $(BIN)/uv pip compile --quiet --no-annotate --no-header
+LOCK_IMAGE := $(RESOLVE) --python-version 3.12 --python-platform x86_64-manylinux_2_36
 DECLARED := pyproject.toml requirements.txt constraints.txt
 
-.PHONY: install plan rehearse test test-slow lint benchmark lock
+.PHONY: install plan rehearse test test-slow lint check-locks benchmark lock
 
 install: .venv/.base
 
@@ -14,10 +16,10 @@ plan: .venv/.base
 rehearse: .venv/.rehearse
 	@$(BIN)/sliceyard rehearse dev $(ARGS)
 
-test: .venv/.test
+test: .venv/.test .venv/.launcher
 	$(BIN)/pytest $(ARGS)
 
-test-slow: .venv/.test .venv/.reference
+test-slow: .venv/.test .venv/.launcher .venv/.reference
 	$(BIN)/pytest -m slow $(ARGS)
 
 lint: .venv/.rehearse .venv/.lint
@@ -27,14 +29,24 @@ lint: .venv/.rehearse .venv/.lint
 	@mkdir -p .venv/typing && ln -sfn ../.. .venv/typing/sliceyard
 	$(BIN)/pyright
 
+# The rehearsal installs on an Apple laptop from wheels alone, but for one package of pure Python.
+check-locks: $(BIN)/uv
+	MACOSX_DEPLOYMENT_TARGET=14.0 $(RESOLVE) pyproject.toml --extra rehearse -c constraints.txt --python-version 3.12 \
+		--python-platform aarch64-apple-darwin --only-binary :all: --no-binary promise >/dev/null
+	for image in launcher train serve; do \
+		$(LOCK_IMAGE) launch/images/$$image.in -c launch/images/$$image.txt | diff - launch/images/$$image.txt || exit; \
+	done
+
 benchmark: .venv/.rehearse
 	$(BIN)/python benchmarks/plan.py
 	$(BIN)/python benchmarks/rehearsal.py
 
 lock: $(BIN)/uv
-	echo google-cloud-container | $(BIN)/uv pip compile --quiet pyproject.toml - --extra rehearse \
-		--group test --group lint --group reference --universal --python-version 3.11 \
-		--no-annotate --no-header -o constraints.txt $(ARGS)
+	$(RESOLVE) pyproject.toml --extra rehearse --group test --group lint --group reference \
+		--universal --python-version 3.11 -o constraints.txt $(ARGS)
+	$(LOCK_IMAGE) launch/images/launcher.in -o launch/images/launcher.txt -c constraints.txt $(ARGS)
+	$(LOCK_IMAGE) launch/images/train.in -o launch/images/train.txt -c constraints.txt $(ARGS)
+	$(LOCK_IMAGE) launch/images/serve.in -o launch/images/serve.txt $(ARGS)
 
 # `python -m venv` seeds pip, which Pulumi expects to find in an existing environment.
 $(BIN)/uv:
@@ -49,6 +61,11 @@ $(BIN)/uv:
 .venv/.rehearse: $(DECLARED) | $(BIN)/uv
 	@echo "Installing sliceyard and the ML libraries into .venv (2 GB, a few minutes)" >&2
 	@$(INSTALL) -r requirements.txt -e '.[rehearse]' && touch .venv/.base $@
+
+# The launcher's locked dependencies and nothing else, for the tests that run its Job.
+.venv/.launcher: launch/images/launcher.txt | $(BIN)/uv
+	@$(PYTHON) -m venv --clear .venv/launcher
+	@$(BIN)/uv pip install --quiet --python .venv/launcher/bin/python --compile-bytecode --no-deps -r $< && touch $@
 
 .venv/.test .venv/.lint .venv/.reference: .venv/.%: .venv/.rehearse
 	@$(INSTALL) --group $* && touch $@

@@ -8,17 +8,18 @@ from ..specs import storage
 from ..specs.errors import InputError, WorkError
 from ..specs.jobs import JOB_FILE, REPORT_FILE, Progress, Report
 from ..specs.workloads import Workloads
-from .stages import Stage
+from .stages import JOBS, Stage
 from .targets import Target, Task
 
 _LOG_FILE = "job.log"
 _LOG_LINES_SHOWN = 25
 
 
-def _task(stage: Stage, number: int) -> Task:
+def task_of(stage: Stage, number: int) -> Task:
     # Short: KubeRay's names for multi-host workers break past 35 characters.
-    folder = storage.locate(stage.job.output) / "attempts" / str(number)
-    return Task(stage.name, f"{stage.name}-{stage.key[:10]}-{number}", str(folder))
+    return Task(
+        stage.name, f"{stage.name}-{stage.key[:10]}-{number}", f"{stage.job.output}/attempts/{number}"
+    )
 
 
 def read_report(task: Task) -> Report:
@@ -28,26 +29,38 @@ def read_report(task: Task) -> Report:
 def start_or_join(stage: Stage, target: Target) -> Task:
     """The stage's live attempt, or a new one. Launchers that race here arrive at the same name."""
     for number in itertools.count(1):
-        task = _task(stage, number)
+        task = task_of(stage, number)
         if state := target.state(task):
             if state.phase != "ended":
                 return task
         elif not (storage.locate(task.folder) / REPORT_FILE).exists():
             storage.write(storage.locate(task.folder) / JOB_FILE, stage.job)
-            target.start(task, stage.pool)
+            target.start(task, stage)
             return task
     raise AssertionError("unreachable")
 
 
+def live_stages(target: Target, name: str) -> list[tuple[Task, Stage]]:
+    """The target's live tasks of one stage, each with the job that it was given."""
+    tasks = (task for task in target.live_tasks() if task.stage == name)
+    jobs = ((task, storage.read(storage.locate(task.folder) / JOB_FILE, JOBS[name])) for task in tasks)
+    return [(task, Stage(name, job)) for task, job in jobs if job]
+
+
+def _last_task(stage: Stage) -> Task:
+    tasks = (task_of(stage, number) for number in itertools.count(2))
+    later = itertools.takewhile(lambda task: (storage.locate(task.folder) / JOB_FILE).exists(), tasks)
+    return [task_of(stage, 1), *later][-1]
+
+
 def unrecorded_result(stage: Stage) -> Report | None:
     """The report of an attempt that succeeded while no launcher was there to record it."""
-    tasks = (_task(stage, number) for number in itertools.count(1))
-    made = list(itertools.takewhile(lambda task: (storage.locate(task.folder) / JOB_FILE).exists(), tasks))
-    report = read_report(made[-1]) if made else Report()
-    is_whole = report.result is not None and all(
-        storage.locate(product).exists() for product in stage.products
-    )
-    return report if is_whole else None
+    report = read_report(_last_task(stage))
+    return report if report.result is not None and stage.has_products() else None
+
+
+def void_result(stage: Stage) -> None:
+    storage.write(storage.locate(_last_task(stage).folder) / REPORT_FILE, Report(error="It was run again."))
 
 
 def watch(
@@ -102,6 +115,8 @@ def _ending(task: Task, target: Target, report: Report, detail: str) -> Report:
     log = _keep_log(task, target)
     if report.result is not None:
         return report
+    if task in target.live_tasks():  # A service that has failed still holds its slice.
+        target.stop(task)
     if report.problems:
         raise InputError(report.problems)
     tail = "\n".join(log.strip().splitlines()[-_LOG_LINES_SHOWN:])

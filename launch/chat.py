@@ -35,7 +35,6 @@ def try_service(url: str, job: ServeJob, prompts: list[list[dict[str, str]]]) ->
             for prompt in prompts or [_FALLBACK_PROMPT]
         ]
     return {
-        "url": url,
         "model": served,
         "reply": samples[0].get("tuned", samples[0]["base"]),
         "samples": samples,

@@ -1,7 +1,6 @@
 """Pins the model and the data to their content, so that a stage's key changes when they do."""
 
 import contextlib
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,11 +8,12 @@ import httpx
 from huggingface_hub import HfApi, errors, hf_hub_download, try_to_load_from_cache
 
 from ..specs import storage
-from ..specs.architecture import MODEL_FILES, Architecture, read_architecture
+from ..specs.architecture import Architecture, read_architecture
 from ..specs.errors import InputError, WorkError
 from ..specs.jobs import Dataset, Model
 from ..specs.sources import choose_files
 from ..specs.workloads import DataArgs, source_kind
+from .files import content_hash, data_files, model_files, reading
 
 
 @contextlib.contextmanager
@@ -43,10 +43,10 @@ def resolve_model(source: str, *, prefer_cache: bool = False) -> tuple[Model, Ar
         return Model(name=source, source=source, revision=config.parent.name), read_architecture(
             config, source
         )
-    folder = Path(source)
-    architecture = read_architecture(folder / "config.json", source)
-    files = sorted({path for pattern in MODEL_FILES for path in folder.glob(pattern)})
-    revision = _combine({path.name: _hash_file(path) for path in files})
+    folder = storage.locate(source)
+    with reading(source):
+        architecture = read_architecture(folder / "config.json", source)
+        revision = content_hash(model_files(source))
     return Model(name=folder.name.replace(":", "-"), source=source, revision=revision), architecture
 
 
@@ -57,29 +57,6 @@ def resolve_dataset(settings: DataArgs) -> Dataset:
             info = HfApi().dataset_info(source)
         files = choose_files((file.rfilename for file in info.siblings or []), settings.split, source)
         return Dataset(source=source, revision=str(info.sha), files=tuple(files))
-    root = storage.locate(source)
-    if root.is_dir():
-        found = (str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
-        paths = {name: root / name for name in choose_files(found, settings.split, source)}
-    elif root.exists():
-        paths = {"": root}
-    else:
-        raise InputError.at(source, "does not exist")
-    # A bucket knows each object's checksum, so nothing is downloaded.
-    hashes = {
-        name: _hash_file(path) if isinstance(path, Path) else str(path.fs.info(path.path)["crc32c"])
-        for name, path in paths.items()
-    }
-    return Dataset(source=source, revision=_combine(hashes), files=tuple(map(str, paths.values())))
-
-
-def _hash_file(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError.at(path, f"cannot be read: {error.strerror}") from None
-
-
-def _combine(hashes: dict[str, str]) -> str:
-    return hashlib.sha256(repr(sorted(hashes.items())).encode()).hexdigest()
+    with reading(source):
+        paths = data_files(settings)
+        return Dataset(source=source, revision=content_hash(paths), files=tuple(map(str, paths.values())))

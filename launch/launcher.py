@@ -1,65 +1,82 @@
 """Runs a deployment's stages in order on a target, skipping those that are finished."""
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from ..specs import storage
+from ..specs.deployment import Deployment
 from ..specs.errors import InputError, WorkError
-from ..specs.jobs import JOB_FILE, Progress, Report, ServeJob
-from ..specs.tpu import TpuPool
-from ..specs.workloads import Workloads
-from . import attempts
+from ..specs.jobs import Progress, Report, ServeJob
+from . import attempts, records
 from .chat import try_service
-from .records import read_record, write_record
+from .services import Services
 from .stages import Stage
 from .targets import Target, Task
+
+Status = Literal["done", "skipped", "failed"]
 
 
 class Outcome(NamedTuple):
     name: str
-    status: Literal["done", "skipped", "failed"]
+    status: Status
     seconds: float
     result: dict[str, Any]
     error: InputError | WorkError | None = None
 
+    @classmethod
+    def of_failure(cls, name: str, started: float, error: InputError | WorkError) -> "Outcome":
+        return cls(name, "failed", since(started), {"error": str(error)}, error)
 
-class _Service(NamedTuple):
-    task: Task
-    stage: Stage
+
+def since(started: float) -> float:
+    return round(time.monotonic() - started, 1)
 
 
 class Launcher:
     def __init__(
         self,
-        workloads: Workloads,
+        deployment: Deployment,
         target: Target,
         on_progress: Callable[[str, Progress], None],
-        poll_seconds: float = 1.0,
+        poll_seconds: float,
     ) -> None:
-        self._workloads = workloads
+        assert deployment.workloads
+        self._workloads = deployment.workloads
         self._target = target
         self._on_progress = on_progress
         self._poll_seconds = poll_seconds
+        self._services = Services(
+            deployment, target, lambda message: on_progress("serve", Progress(message=message))
+        )
         self._sample_prompts: list[Any] = []
-        self._displaced: list[Stage] = []
 
-    def run(self, stages: list[Stage]) -> Iterator[Outcome]:
-        """Each stage's outcome as it ends. The first failure is the last outcome."""
-        for stage in stages:
+    def run(
+        self, stages: list[Stage], *, only: Collection[str] = (), redo_before: datetime | None = None
+    ) -> Iterator[Outcome]:
+        """Each stage's outcome as it ends. A failure is the last.
+
+        With `only`, stages before those must be finished already, and stages after them are left alone.
+        """
+        last = max(
+            (index for index, stage in enumerate(stages) if not only or stage.name in only), default=-1
+        )
+        for stage in stages[: last + 1]:
             started = time.monotonic()
             try:
-                status, result = (
-                    self._serve(stage) if isinstance(stage.job, ServeJob) else self._compute(stage)
-                )
+                if only and stage.name not in only:
+                    status, result = self._require_finished(stage)
+                elif isinstance(stage.job, ServeJob):
+                    status, result = self._serve(stage, stage.job, redo_before)
+                else:
+                    status, result = self._compute(stage, redo_before)
             except (InputError, WorkError) as error:
-                self._restore_services()
-                yield Outcome(stage.name, "failed", _since(started), {"error": str(error)}, error)
+                self._restore_service()
+                yield Outcome.of_failure(stage.name, started, error)
                 return
             self._sample_prompts = result.get("samplePrompts", self._sample_prompts)
-            yield Outcome(stage.name, status, _since(started), result)
-        self._restore_services()
+            yield Outcome(stage.name, status, since(started), result)
+        self._restore_service()
 
     def _attempt(self, stage: Stage) -> tuple[Task, Report]:
         task = attempts.start_or_join(stage, self._target)
@@ -69,70 +86,64 @@ class Launcher:
 
         return task, attempts.watch(task, self._target, self._workloads, on_progress, self._poll_seconds)
 
-    def _compute(self, stage: Stage) -> tuple[Literal["done", "skipped"], dict[str, Any]]:
-        if record := read_record(stage):
+    def _require_finished(self, stage: Stage) -> tuple[Status, dict[str, Any]]:
+        if record := records.read_record(stage):
             return "skipped", record.result
+        raise InputError.at(
+            stage.name, "has not run with these settings, and later stages need it; launch it too"
+        )
+
+    def _compute(self, stage: Stage, redo_before: datetime | None) -> tuple[Status, dict[str, Any]]:
+        self._stop_superseded(stage)
+        if record := records.read_record(stage):
+            if not (redo_before and record.finished_at < redo_before):
+                return "skipped", record.result
+            attempts.void_result(stage)
+            records.reopen(stage)
         started = time.monotonic()
         if (report := attempts.unrecorded_result(stage)) is None:
-            self._make_room(stage)
+            self._services.make_room_for(stage)
             _, report = self._attempt(stage)
-        write_record(stage, _since(started), report.result or {})
+        records.write_record(stage, since(started), report.result or {})
         return "done", report.result or {}
 
-    def _serve(self, stage: Stage) -> tuple[Literal["done", "skipped"], dict[str, Any]]:
+    def _stop_superseded(self, stage: Stage) -> None:
+        """An earlier launch's job, with other settings or on a pool that has changed. Its checkpoints stay."""
+        for task, running in attempts.live_stages(self._target, stage.name):
+            if (running.key, running.pool and running.pool.shape) != (
+                stage.key,
+                stage.pool and stage.pool.shape,
+            ):
+                self._on_progress(
+                    stage.name, Progress(message=f"stopping {task.name}, which has other settings")
+                )
+                self._target.stop(task)
+
+    def _serve(
+        self, stage: Stage, job: ServeJob, redo_before: datetime | None
+    ) -> tuple[Status, dict[str, Any]]:
         """A record says that a service once ran. Only the target knows whether it runs now."""
-        assert isinstance(stage.job, ServeJob)
         started = time.monotonic()
-        services = self._services()
-        others = [service for service in services if service.stage.key != stage.key]
-        for service in others:
-            self._displace(service)
+        record = records.read_record(stage)
+        is_redone = bool(record and redo_before and record.finished_at < redo_before)
+        is_running = self._services.prepare_for(stage, restart=is_redone)
         task, _ = self._attempt(stage)
         self._on_progress(stage.name, Progress(message="asking the model"))
-        result = try_service(self._target.endpoint(task), stage.job, self._sample_prompts)
-        self._displaced.clear()
-        write_record(stage, _since(started), result)
-        return "skipped" if len(services) > len(others) else "done", result
+        try:
+            answers = try_service(self._target.endpoint(task), job, self._sample_prompts)
+        except WorkError:
+            if not (is_running and record):  # One that has never answered must not keep a slice.
+                self._target.stop(task)
+            raise
+        result = {"url": self._services.switch_to(task), **answers}
+        records.write_record(stage, since(started), result)
+        return "skipped" if is_running else "done", result
 
-    def _services(self) -> list[_Service]:
-        tasks = (task for task in self._target.live_tasks() if task.stage == "serve")
-        jobs = ((task, storage.read(storage.locate(task.folder) / JOB_FILE, ServeJob)) for task in tasks)
-        return [_Service(task, Stage("serve", job)) for task, job in jobs if job]
-
-    def _make_room(self, stage: Stage) -> None:
-        if stage.pool is None or not (holders := self._holders(stage.pool)):
-            return
-        if not (self._workloads.serve and self._workloads.serve.yield_to_jobs):
-            raise InputError.at(
-                "sliceyard:workloads.serve.yieldToJobs",
-                f"the service holds every slice of pool {stage.pool.name}, and {stage.name} needs one; set this "
-                "to true to stop the service meanwhile, or raise the pool's maxSlices",
-            )
-        for service in holders:
-            self._displace(service)
-
-    def _holders(self, pool: TpuPool) -> list[_Service]:
-        """The services on a pool, if they leave no slice free."""
-        on_pool = [s for s in self._services() if s.stage.pool and s.stage.pool.name == pool.name]
-        return on_pool if len(on_pool) >= pool.max_slices else []
-
-    def _displace(self, service: _Service) -> None:
-        self._on_progress(
-            "serve", Progress(message=f"stopping {service.task.name}; the model is unavailable")
-        )
-        self._displaced.append(service.stage)
-        self._target.stop(service.task)
-
-    def _restore_services(self) -> None:
-        """Brings back what was stopped and has not been replaced."""
-        while self._displaced:
-            stage = self._displaced.pop()
-            # A failure here must not hide the one that led to it.
-            with contextlib.suppress(InputError, WorkError):
-                for service in self._services():
-                    self._target.stop(service.task)
-                self._attempt(stage)
-
-
-def _since(started: float) -> float:
-    return round(time.monotonic() - started, 1)
+    def _restore_service(self) -> None:
+        """Brings back a service that gave up its slice and has not been replaced."""
+        try:
+            if stage := self._services.awaiting_return():
+                task, _ = self._attempt(stage)
+                self._services.switch_to(task)
+        except (InputError, WorkError) as error:  # It must not hide the failure that led here.
+            self._on_progress("serve", Progress(message=f"the earlier service did not come back: {error}"))

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ..specs import storage
 from ..specs.base import Spec
 from ..specs.errors import WorkError
+from ..specs.jobs import CHECKPOINTS_FOLDER
 from .stages import Stage
 
 RECORD_FILE = "record.json"
@@ -33,7 +34,13 @@ def read_record(stage: Stage) -> RunRecord | None:
         record = storage.read(path, RunRecord)
     except ValidationError:
         raise WorkError(f"{path} is damaged, or from a newer sliceyard. Upgrade, or delete it.") from None
-    return record if record and all(storage.locate(product).exists() for product in stage.products) else None
+    return record if record and stage.has_products() else None
+
+
+def reopen(stage: Stage) -> None:
+    """Makes a finished run start afresh. Its results stay until new ones replace them: a service may use them."""
+    storage.remove(storage.locate(stage.job.output) / CHECKPOINTS_FOLDER)
+    storage.remove(storage.locate(stage.job.output) / RECORD_FILE)
 
 
 def write_record(stage: Stage, seconds: float, result: dict[str, Any]) -> None:

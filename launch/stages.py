@@ -33,7 +33,7 @@ class Stage(NamedTuple):
 
     @property
     def key(self) -> str:
-        return storage.locate(self.job.output).name
+        return self.job.output.rpartition("/")[2]
 
     @property
     def pool(self) -> TpuPool | None:
@@ -44,6 +44,9 @@ class Stage(NamedTuple):
         """What later stages read. A run without them is not finished, whatever its record says."""
         folders = {"data": [PAIRS_FOLDER], "train": [f"adapters/{ADAPTER_NAME}"]}
         return [f"{self.job.output}/{folder}" for folder in folders.get(self.name, [])]
+
+    def has_products(self) -> bool:
+        return all(storage.locate(product).exists() for product in self.products)
 
 
 def plan_stages(
@@ -61,7 +64,7 @@ def plan_stages(
         identity = json.dumps(
             [stage, VERSIONS[stage], decisive, model.revision, before, inputs], sort_keys=True
         )
-        return str(storage.locate(root) / "runs" / stage / hashlib.sha256(identity.encode()).hexdigest()[:16])
+        return f"{root}/runs/{stage}/{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
     if (data := workloads.data) and dataset:
         folder = output("data", data, {"source"}, dataset.revision)
@@ -76,8 +79,8 @@ def plan_stages(
         adapter = Adapter(folder=stages[-1].products[0], rank=train.lora_rank)
     if serve := workloads.serve:
         pool, (host, port) = deployment.pools[str(serve.pool)], address
-        running_as = (model.name, pool.name, pool.shape.model_dump(), deployment.code_hash)
-        folder = output("serve", serve, {"yield_to_jobs"}, *running_as)
+        running_as = (model.name, pool.name, pool.shape.model_dump(), deployment.code_hash, deployment.images)
+        folder = output("serve", serve, {"yield_to_jobs", "expose"}, *running_as)
         job = ServeJob(
             model=model,
             output=folder,

@@ -2,9 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .errors import InputError, show
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 MODEL_FILES = ("*.json", "*.jinja", "*.model", "merges.txt", "*.safetensors")
 
@@ -42,7 +45,16 @@ class Architecture(NamedTuple):
         )
 
 
-def read_architecture(config_file: Path, name: str) -> Architecture:
+def check_servable(architecture: Architecture, model: str, chips: int) -> None:
+    if architecture.heads % chips:
+        raise InputError.at(
+            "sliceyard:workloads.serve.pool",
+            f"vLLM splits {model}'s {architecture.heads} heads over all {chips} chips of a slice, and they do "
+            "not divide; serve from a pool of smaller slices",
+        )
+
+
+def read_architecture(config_file: "Path | UPath", name: str) -> Architecture:
     try:
         return _parse(json.loads(config_file.read_bytes()))
     except FileNotFoundError:

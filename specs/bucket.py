@@ -8,9 +8,7 @@ from .base import Count, Spec
 from .names import check_bucket_name, check_label
 from .site import Site
 
-BucketName = Annotated[
-    str, AfterValidator(lambda name: check_bucket_name(name.strip().removeprefix("gs://").rstrip("/")))
-]
+BucketName = Annotated[str, AfterValidator(check_bucket_name)]
 Days = Annotated[Count, Field(le=36500)]
 
 

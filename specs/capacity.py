@@ -37,6 +37,10 @@ class Reserved(Spec):
         return _parse(reservation.strip().strip("/")).string
 
     @property
+    def name(self) -> str:
+        return _parse(self.reservation)["path"].partition("/")[0]
+
+    @property
     def owner(self) -> str | None:
         return _parse(self.reservation)["project"]
 

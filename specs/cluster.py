@@ -102,11 +102,15 @@ class GkeRayClusterArgs(Spec):
     release_channel: Annotated[Literal["rapid", "regular", "stable"], BeforeValidator(_lower)] = "regular"
     regional: bool = False
     """Spread the control plane over the region. Nodes stay in the site's zone. Fixed at creation."""
-    authorized_cidrs: tuple[Annotated[str, AfterValidator(_check_cidr)], ...] = Field((), max_length=50)
+    authorized_cidrs: tuple[Annotated[str, AfterValidator(_check_cidr)], ...] = Field(
+        default=(), max_length=50
+    )
     """Ranges that may reach the control plane's public address. We do not need it: the control plane
     is reached through its DNS endpoint, behind IAM."""
     network: ExistingNetwork | None = None
     """Default: a VPC of its own, with a NAT."""
+    security_group: Annotated[str, Field(pattern=r"^gke-security-groups@[\w.-]+$")] | None = None
+    """`gke-security-groups@DOMAIN`, the Google group that holds the groups which the cluster can recognise."""
     system_pool: SystemPoolArgs = SystemPoolArgs()
 
     @field_validator("name")
@@ -124,6 +128,9 @@ class GkeRayClusterArgs(Spec):
         if is_below(version, V6E_FLOOR):
             raise ValueError(f'{version} is below {V6E_FLOOR}, the first GKE with TPU v6e; use "1.35"')
         return version
+
+    def location_at(self, site: Site) -> str:
+        return site.region if self.regional else site.zone
 
     def name_at(self, site: Site) -> str:
         return self.name or f"ray-{site.slug}"

@@ -23,4 +23,14 @@ class Deployment(Spec):
     storage: str | None = None
     """The URL or folder under which runs are kept."""
     code_hash: str
-    """Of the code that the jobs run."""
+    """Of the code that the jobs run. Local data and models are in the bucket, under hashes of their own."""
+    images: dict[str, str] = {}
+    """The `train` and `serve` images, as far as the stages need them."""
+    build_account: str | None = None
+    model_url: str | None = None
+    """The OpenAI base URL for applications. It stays the same from one model to the next."""
+
+    @property
+    def runs_bucket(self) -> Bucket:
+        assert self.workloads and self.workloads.bucket, "only a deployment with workloads has one"
+        return self.buckets[self.workloads.bucket]

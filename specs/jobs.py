@@ -9,6 +9,7 @@ from .workloads import DataArgs, ServeArgs, TrainArgs
 
 JOB_FILE = "job.json"
 REPORT_FILE = "report.json"
+CHECKPOINTS_FOLDER = "checkpoints"
 PAIRS_FOLDER = "pairs"
 ADAPTER_NAME = "tuned"
 SERVE_PORT = 8000
@@ -20,7 +21,7 @@ class Model(Spec):
     name: str
     """The name that it is served under."""
     source: str
-    """A Hub name or a folder."""
+    """A Hub name, a folder or a `gs://` folder."""
     revision: str
     """The Hub commit, or a hash of the folder."""
 
@@ -79,6 +80,9 @@ class Progress(Spec):
     step: int | None = None
     steps: int | None = None
     loss: float | None = None
+
+    def __str__(self) -> str:
+        return self.message if self.loss is None else f"step {self.step}/{self.steps}, loss {self.loss:.4f}"
 
 
 class Report(Spec):

@@ -36,6 +36,7 @@ def check_length(name: str, what: str, limit: int) -> str:
 
 
 def check_bucket_name(name: str) -> str:
+    name = name.strip().removeprefix("gs://").rstrip("/")
     if not re.fullmatch(r"[a-z0-9][-_.a-z0-9]+[a-z0-9]", name):
         raise ValueError(
             f"{show(name)} is not a bucket name: use three or more lower-case letters, digits, hyphens, "

@@ -19,6 +19,8 @@ METRICS_PORTS = {
 }
 DASHBOARD_PORT = 8265
 _HEAD_PORTS = {"gcs-server": 6379, "dashboard": DASHBOARD_PORT}
+# The node autoscaler must not move a running job to pack a pool tighter.
+STAYS_PUT = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 ON_SYSTEM_POOL = {"cloud.google.com/gke-nodepool": SYSTEM_POOL}
 
 
@@ -44,9 +46,14 @@ def with_bucket(template: Manifest, bucket: Bucket, *, read_only: bool = False) 
     return template
 
 
-def environment(cluster: Cluster, values: Mapping[str, str]) -> list[Manifest]:
+def variable(name: str, value: str) -> Manifest:
     """Kubernetes would expand `$(NAME)` in a value, so dollars are doubled."""
-    plain = [{"name": name, "value": value.replace("$", "$$")} for name, value in values.items()]
+    return {"name": name, "value": value.replace("$", "$$")}
+
+
+def environment(cluster: Cluster, values: Mapping[str, str]) -> list[Manifest]:
+    """The values, and the cluster's secrets by reference."""
+    plain = [variable(name, value) for name, value in values.items()]
     secret = [
         {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
         for name, secret in cluster.secret_env.items()
@@ -71,8 +78,7 @@ def _ray_pod(
         "resources": {"requests": dict(resources), "limits": dict(resources)},
     }
     return {
-        # The node autoscaler must not move a running job to pack the pool tighter.
-        "metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}},
+        "metadata": {"annotations": dict(STAYS_PUT)},
         "spec": {"serviceAccountName": cluster.service_account, "containers": [container], **placement},
     }
 

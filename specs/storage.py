@@ -1,8 +1,11 @@
 """Stored values, in a folder or a bucket alike."""
 
+import contextlib
+import os
+import shutil
 import uuid
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from upath import UPath
 
@@ -10,10 +13,53 @@ from .base import Spec
 
 S = TypeVar("S", bound=Spec)
 
+_CHUNK_BYTES = 64 * 2**20
+
 
 def locate(location: str) -> Path | UPath:
     """A plain path is never parsed as a URL, whatever characters it holds."""
-    return UPath(location, use_listings_cache=False) if location.startswith("gs://") else Path(location)
+    if not location.startswith("gs://"):
+        return Path(location)
+    # gcsfs's experimental layer asks a second API about every bucket, which our accounts may not call.
+    os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+    # With a fixed kind of token, expired credentials fail as such, and not as an anonymous request.
+    return UPath(location, token="google_default", use_listings_cache=False)
+
+
+def copy(source: Path | UPath, target: Path | UPath) -> None:
+    """A reader sees the whole file or none."""
+    if isinstance(target, Path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{uuid.uuid4().hex}")
+        with source.open("rb") as reading, draft.open("wb") as writing:
+            shutil.copyfileobj(reading, writing, _CHUNK_BYTES)
+        draft.replace(target)
+    elif isinstance(source, Path):
+        target.fs.put_file(str(source), target.path)
+    else:
+        target.fs.cp_file(source.path, target.path)
+
+
+def remove(path: Path | UPath) -> None:
+    """A file, or the files under a folder, if there are any."""
+    with contextlib.suppress(FileNotFoundError):
+        if not path.is_dir():
+            path.unlink()
+        elif isinstance(path, Path):
+            shutil.rmtree(path)
+        else:
+            for name in path.fs.find(path.path):
+                path.fs.rm_file(name)
+
+
+def for_arrow(location: str) -> tuple[str, Any]:
+    """The path and the file system to give Ray, so that it reaches a bucket as the rest of our code does."""
+    path = locate(location)
+    if isinstance(path, Path):
+        return location, None
+    from pyarrow.fs import FSSpecHandler, PyFileSystem
+
+    return path.path, PyFileSystem(FSSpecHandler(path.fs))
 
 
 def write_bytes(path: Path | UPath, content: bytes) -> None:

@@ -1,12 +1,15 @@
 """Settings of the jobs: which model, which data, and how to tune and serve it."""
 
+import contextlib
 import re
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
 from .base import Count, Integer, Number, Positive, Spec, Text
 from .errors import show
+from .tpu import TpuPool
 
 DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
 _HUB_NAME = re.compile(r"[A-Za-z0-9][-\w.]*/\w[-\w.]*", re.ASCII)
@@ -18,6 +21,16 @@ def source_kind(source: str) -> Literal["bucket", "hub", "local"]:
         return "bucket"
     is_file = source.lower().endswith((*DATA_SUFFIXES, ".gz", ".csv", ".tsv"))
     return "hub" if _HUB_NAME.fullmatch(source) and not is_file else "local"
+
+
+def anchor(source: str, root: Path = Path()) -> str:
+    """A local path becomes absolute, so that it means the same wherever it is read."""
+    if source_kind(_check_source(source)) != "local":
+        return source
+    with contextlib.suppress(OSError, RuntimeError):
+        if (location := (root / Path(source).expanduser()).resolve()).exists():
+            return str(location)
+    raise ValueError(f"{show(source)} is not in {root.absolute()}, nor a Hub name (owner/name)")
 
 
 def _check_source(source: str) -> str:
@@ -68,11 +81,20 @@ class ServeArgs(Spec):
     """The longest prompt and reply together."""
     yield_to_jobs: bool = False
     """Let training stop the service when the pool has no other slice. It comes back afterwards."""
+    idle_minutes: Positive | None = None
+    """Give the slice back after this long without a request. The next one waits while it returns."""
+    expose: Literal["cluster", "internal"] = "cluster"
+    """`internal` gives the model a fixed private address in the cluster's VPC and region."""
+
+    def problem_on(self, pool: TpuPool) -> str | None:
+        if self.idle_minutes and pool.shape.hosts > 1:
+            return f"Ray cannot ask for the {pool.shape.hosts} hosts of pool {pool.name} again once it has given them back; serve from a single-host pool, or remove this"
+        return None
 
 
 class Workloads(Spec):
     model: Text
-    """A Hub model (`owner/name`) or a folder, with the Llama or the Qwen3 architecture."""
+    """A Hub model (`owner/name`), a folder or `gs://`, with the Llama or the Qwen3 architecture."""
     bucket: str | None = None
     """The key of the bucket that holds the runs. Default: the stack's only bucket."""
     data: DataArgs | None = None
@@ -83,9 +105,4 @@ class Workloads(Spec):
     stall_minutes: Positive = 45
     """How long a stage that has its machines may go without progress."""
 
-    @field_validator("model")
-    @classmethod
-    def _check_model(cls, model: str) -> str:
-        if "://" in model:
-            raise ValueError(f"{show(model)} cannot be read; give a Hub name (owner/name) or a folder")
-        return model
+    _model = field_validator("model")(_check_source)

@@ -62,7 +62,7 @@ def rehearse(
         on_progress("cluster", Progress(message="starting Ray"))
         with local_cluster(deployment.pools.values(), folder / "ray.log", {"HF_HUB_OFFLINE": "1"}) as target:
             stages = plan_stages(deployment, pinned, dataset, target.backend, target.serve_address)
-            yield Rehearsal(notes, Launcher(workloads, target, on_progress, poll_seconds=0.5).run(stages))
+            yield Rehearsal(notes, Launcher(deployment, target, on_progress, poll_seconds=0.5).run(stages))
 
 
 def _source(given: str) -> str:

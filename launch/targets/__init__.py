@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple, Protocol
 
 from ...specs.jobs import Backend
-from ...specs.tpu import TpuPool
+from ..stages import Stage
 
 
 class Task(NamedTuple):
@@ -16,6 +16,10 @@ class Task(NamedTuple):
     folder: str
     """Holds its job.json."""
 
+    @property
+    def command(self) -> list[str]:
+        return ["python", "-m", f"sliceyard.workloads.{self.stage}", self.folder]
+
 
 class State(NamedTuple):
     phase: Literal["waiting", "running", "serving", "ended"]
@@ -26,8 +30,10 @@ class Target(Protocol):
     backend: Backend
     serve_address: tuple[str, int]
     """The host and port that a service listens on."""
+    runs_services_side_by_side: bool
+    """Whether a new service can start before the old one stops, given a spare slice."""
 
-    def start(self, task: Task, pool: TpuPool | None) -> None:
+    def start(self, task: Task, stage: Stage) -> None:
         """Does nothing if the task exists already."""
         ...
 
@@ -44,5 +50,9 @@ class Target(Protocol):
     def logs(self, task: Task) -> str: ...
 
     def endpoint(self, task: Task) -> str:
-        """The OpenAI base URL of a service."""
+        """The OpenAI base URL at which the launcher reaches this very service."""
+        ...
+
+    def publish(self, task: Task) -> str:
+        """Makes it the service that applications reach, and returns their base URL."""
         ...

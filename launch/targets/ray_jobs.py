@@ -14,8 +14,8 @@ from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 from ...specs import storage
 from ...specs.errors import WorkError
 from ...specs.jobs import REPORT_FILE, SERVE_PORT, Backend, Report
-from ...specs.tpu import TpuPool
 from ..bundle import stage_bundle
+from ..stages import Stage
 from . import State, Task
 
 _STAGE, _FOLDER = "sliceyard-stage", "sliceyard-folder"
@@ -23,6 +23,8 @@ _STAGE, _FOLDER = "sliceyard-stage", "sliceyard-folder"
 
 class RayTarget:
     """The cluster's nodes need the `rehearse` extra's libraries, and must all reach the storage."""
+
+    runs_services_side_by_side = False  # They would share one port.
 
     def __init__(
         self,
@@ -55,13 +57,13 @@ class RayTarget:
         with self._reaching():
             return {job.submission_id: job for job in self._client.list_jobs()}
 
-    def start(self, task: Task, pool: TpuPool | None) -> None:
+    def start(self, task: Task, stage: Stage) -> None:
         with tempfile.TemporaryDirectory() as bundle, self._reaching():
             stage_bundle(Path(bundle))
             try:
                 self._client.submit_job(
                     submission_id=task.name,
-                    entrypoint=shlex.join(["python", "-m", f"sliceyard.workloads.{task.stage}", task.folder]),
+                    entrypoint=shlex.join(task.command),
                     runtime_env={"working_dir": bundle},
                     metadata={_STAGE: task.stage, _FOLDER: task.folder},
                 )
@@ -98,3 +100,6 @@ class RayTarget:
 
     def endpoint(self, task: Task) -> str:
         return f"http://{urlsplit(self._url).hostname}:{self.serve_address[1]}/v1"
+
+    def publish(self, task: Task) -> str:
+        return self.endpoint(task)

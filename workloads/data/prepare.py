@@ -57,10 +57,10 @@ def prepare(job: DataJob, reporter: Reporter) -> dict[str, Any]:
     threshold = _held_out_threshold(prompt_hashes, job)
     reporter.progress("writing")
     folder = storage.locate(job.output) / PAIRS_FOLDER
-    for stale in [path for path in folder.rglob("*") if path.is_file()]:
-        stale.unlink()
+    storage.remove(folder)
     rows = rows.map_batches(_assign_split, fn_args=[threshold], batch_size=None, batch_format="pyarrow")
-    rows.write_parquet(str(folder), partition_cols=["split"])
+    path, filesystem = storage.for_arrow(str(folder))
+    rows.write_parquet(path, filesystem=filesystem, partition_cols=["split"])
 
     held_out_pairs = int((prompt_hashes <= threshold).sum())
     return {
@@ -74,7 +74,8 @@ def prepare(job: DataJob, reporter: Reporter) -> dict[str, Any]:
 
 
 @functools.cache
-def _chat_format(model: Model) -> ChatFormat:
+def _chat_format(model_json: str) -> ChatFormat:
+    model = Model.model_validate_json(model_json)
     return ChatFormat(files.fetch(model, weights=False), model.name)
 
 
@@ -97,11 +98,11 @@ def _read(batch: dict[str, Any], job: DataJob) -> Iterator[pa.Table]:
 
 
 def _tokenize(batch: pa.Table, job: DataJob) -> pa.Table:
-    rows = batch.to_pylist()
+    rows, chat = batch.to_pylist(), _chat_format(job.model.model_dump_json())
     for row in rows:
         try:
             if row["pair"]:
-                row |= tokenize(Pair(**json.loads(row["pair"])), _chat_format(job.model), job.settings)
+                row |= tokenize(Pair(**json.loads(row["pair"])), chat, job.settings)
         except Dropped as dropped:
             row |= {"drop": dropped.reason, "detail": dropped.detail}
     return pa.Table.from_pylist(rows, pa.unify_schemas([_NOTES, _TOKENS]))

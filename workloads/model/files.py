@@ -1,18 +1,31 @@
 """A model's files, on this machine's disk."""
 
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+from ...specs import storage
 from ...specs.architecture import MODEL_FILES
 from ...specs.jobs import Model
 from ...specs.workloads import source_kind
 
 
 def fetch(model: Model, *, weights: bool = True) -> Path:
-    if source_kind(model.source) != "hub":
-        return Path(model.source)
     wanted = [pattern for pattern in MODEL_FILES if weights or pattern != "*.safetensors"]
-    return Path(
-        snapshot_download(model.source, revision=model.revision, allow_patterns=wanted, ignore_patterns="*/*")
-    )
+    match source_kind(model.source):
+        case "local":
+            return Path(model.source)
+        case "hub":
+            return Path(
+                snapshot_download(
+                    model.source, revision=model.revision, allow_patterns=wanted, ignore_patterns="*/*"
+                )
+            )
+    folder = Path(tempfile.gettempdir(), "sliceyard-models", model.revision)
+    remote = [path for path in storage.locate(model.source).iterdir() if any(map(path.match, wanted))]
+    with ThreadPoolExecutor() as threads:
+        missing = (path for path in remote if not (folder / path.name).exists())
+        list(threads.map(lambda path: storage.copy(path, folder / path.name), missing))
+    return folder

@@ -68,7 +68,7 @@ def outline(architecture: Architecture, lora: Lora, dtype: Any) -> Network:
         )
         x = jnp.zeros((1, 1, architecture.width), dtype)
         example = (x, jnp.zeros((1, 1), jnp.int32), None, jnp.ones((1, 1, 1), bool))
-        layer = qwix.apply_lora_to_model(network.layers[0], provider, *example, rngs=nnx.Rngs(0))
+        layer: Any = qwix.apply_lora_to_model(network.layers[0], provider, *example, rngs=nnx.Rngs(0))
         network.layers[0] = LayerStack(layer, architecture.family, architecture.rope)
         return network
 

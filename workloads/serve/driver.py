@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from typing import Any
 
 from ray import serve
@@ -21,6 +22,6 @@ def serve_until_stopped(job: ServeJob, reporter: Reporter) -> dict[str, Any]:
         serve.run(build(job), name=_APPLICATION)
         reporter.write(Report(progress=Progress(message="serving"), is_serving=True))
         while True:
-            signal.pause()
+            time.sleep(1)
     finally:
         serve.delete(_APPLICATION)

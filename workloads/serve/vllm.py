@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ...specs.architecture import Architecture
-from ...specs.errors import InputError
+from ...specs.architecture import Architecture, check_servable
 from ...specs.jobs import ServeJob
 from ...specs.tpu import RAY_ACCELERATOR
 from ...specs.workloads import source_kind
@@ -12,14 +11,19 @@ from ...specs.workloads import source_kind
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
+def serving_args(job: ServeJob, architecture: Architecture) -> dict[str, Any]:
+    """For `build_openai_app`. The ingress stays up beside a sleeping model, so that a request can wake it."""
+    ingress: dict[str, Any] = {
+        "autoscaling_config": {"min_replicas": 1, "initial_replicas": 1, "max_replicas": 2}
+    }
+    if job.settings.idle_minutes:  # On the slice it would keep the slice busy.
+        ingress["ray_actor_options"] = {"resources": {"node:__internal_head__": 0.001}}
+    return {"llm_configs": [llm_config(job, architecture)], "ingress_deployment_config": ingress}
+
+
 def llm_config(job: ServeJob, architecture: Architecture) -> dict[str, Any]:
     shape = job.pool.shape
-    if architecture.heads % shape.chips:
-        raise InputError.at(
-            "sliceyard:workloads.serve.pool",
-            f"vLLM splits {job.model.name}'s {architecture.heads} heads over all {shape.chips} chips of a "
-            "slice, and they do not divide; serve from a pool of smaller slices",
-        )
+    check_servable(architecture, job.model.name, shape.chips)
     engine: dict[str, Any] = {
         "tensor_parallel_size": shape.chips,
         "max_model_len": min(job.settings.max_model_tokens, architecture.max_positions),
@@ -27,14 +31,24 @@ def llm_config(job: ServeJob, architecture: Architecture) -> dict[str, Any]:
     }
     if source_kind(job.model.source) == "hub":
         engine |= {"revision": job.model.revision, "tokenizer_revision": job.model.revision}
+    source = (
+        {"bucket_uri": job.model.source} if source_kind(job.model.source) == "bucket" else job.model.source
+    )
     config: dict[str, Any] = {
-        "model_loading_config": {"model_id": job.model.name, "model_source": job.model.source},
+        "model_loading_config": {"model_id": job.model.name, "model_source": source},
         "accelerator_type": RAY_ACCELERATOR,
-        "accelerator_config": {"kind": "tpu", "topology": shape.topology},
+        # A topology has Ray reserve a whole slice by labels that only running hosts have. One host needs none,
+        # and can then be asked for when there is none.
+        "accelerator_config": {"kind": "tpu", **({"topology": shape.topology} if shape.hosts > 1 else {})},
         # Stated, because Ray takes every 2x4 for a single host.
         "placement_group_config": {"bundles": [{"TPU": shape.machine.chips}] * shape.hosts},
         "engine_kwargs": engine,
     }
+    if minutes := job.settings.idle_minutes:
+        replicas = {"min_replicas": 0, "initial_replicas": 1, "max_replicas": 1}
+        config["deployment_config"] = {
+            "autoscaling_config": {**replicas, "downscale_to_zero_delay_s": 60 * minutes}
+        }
     if job.adapter:
         # The adapter is applied as it is. Merged into bfloat16 weights, most of it would be rounded away.
         rank = next(rank for rank in _LORA_RANKS if rank >= job.adapter.rank)

@@ -18,7 +18,7 @@ from tunix.sft.dpo import dpo_trainer
 from ...specs import storage
 from ...specs.architecture import read_architecture
 from ...specs.errors import WorkError
-from ...specs.jobs import ADAPTER_NAME, TrainJob
+from ...specs.jobs import ADAPTER_NAME, CHECKPOINTS_FOLDER, TrainJob
 from ..entry import Reporter
 from ..model import files, weights
 from ..model.mesh import gather, make_mesh, place
@@ -40,7 +40,7 @@ class _Trainer(dpo_trainer.DPOTrainer):
         config = dpo_trainer.DPOTrainingConfig(
             beta=settings.beta,
             eval_every_n_steps=steps,
-            checkpoint_root_directory=str(storage.locate(job.output) / "checkpoints"),
+            checkpoint_root_directory=str(storage.locate(job.output) / CHECKPOINTS_FOLDER),
             checkpointing_options=ocp.CheckpointManagerOptions(
                 should_save_fn=lambda step, _: step == steps or step % settings.checkpoint_every_steps == 0,
                 max_to_keep=_CHECKPOINTS_KEPT,
@@ -89,7 +89,7 @@ class _Trainer(dpo_trainer.DPOTrainer):
 
 
 def _loss_among_metrics(
-    model: PairScorer, train_example: Any, algorithm: str, beta: float, label_smoothing: float
+    model: nnx.Module, train_example: Any, algorithm: str, beta: float, label_smoothing: float
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     loss, metrics = dpo_trainer.dpo_loss_fn(
         model, train_example, algorithm, beta, label_smoothing=label_smoothing
@@ -152,9 +152,10 @@ def tune(job: TrainJob, reporter: Reporter) -> dict[str, Any] | None:
         return None
 
     adapter_folder = str(storage.locate(job.output) / "adapters" / ADAPTER_NAME)
-    weights.write_adapter(adapter, adapter_folder, job.model.source)
+    weights.write_adapter(adapter, adapter_folder, job.model.name)
     return {
         "losses": trainer.losses,
+        "steps": steps,
         "adapter": adapter_folder,
         "heldOutAccuracy": float((margins > 0).mean()),
         "heldOutMargin": float(margins.mean()),

@@ -6,16 +6,14 @@ import ray.train
 from ray.train.v2.jax import JaxTrainer
 
 from ...specs import storage
-from ...specs.base import Spec
-from ...specs.jobs import TrainJob
+from ...specs.errors import InputError
+from ...specs.jobs import Report, TrainJob
 from ...specs.tpu import RAY_ACCELERATOR, TpuPool
 from ..entry import Reporter
 
-
-class _Outcome(Spec):
-    """Ray Train hands back no metrics without a checkpoint of its own, so they come through storage."""
-
-    result: dict[str, Any]
+_RESTARTS = 5
+# Ray Train hands back no metrics without a checkpoint of its own, so they come through storage.
+_OUTCOME_FILE = "outcome.json"
 
 
 def scaling_config(pool: TpuPool) -> ray.train.ScalingConfig:
@@ -31,20 +29,33 @@ def scaling_config(pool: TpuPool) -> ray.train.ScalingConfig:
 
 def train(job: TrainJob, reporter: Reporter) -> dict[str, Any]:
     reporter.progress(f"waiting for a {job.pool.shape.topology} slice", is_waiting=True)
+    path, filesystem = storage.for_arrow(job.output)
     JaxTrainer(
         _worker,
         train_loop_config={"job": job, "reporter": reporter},
         scaling_config=scaling_config(job.pool),
-        run_config=ray.train.RunConfig(name="ray-train", storage_path=job.output),
+        run_config=ray.train.RunConfig(
+            name="ray-train",
+            storage_path=path,
+            storage_filesystem=filesystem,
+            # A worker on a Spot host that is taken away resumes from the newest checkpoint.
+            failure_config=ray.train.FailureConfig(max_failures=_RESTARTS),
+        ),
     ).fit()
-    outcome = storage.read(storage.locate(job.output) / "outcome.json", _Outcome)
-    assert outcome, "the first worker writes the outcome before it returns"
-    return outcome.result
+    outcome = storage.read(storage.locate(job.output) / _OUTCOME_FILE, Report)
+    assert outcome, "a worker writes the outcome before it returns"
+    if outcome.problems:
+        raise InputError(outcome.problems)
+    return outcome.result or {}
 
 
 def _worker(config: dict[str, Any]) -> None:
     from .dpo import tune
 
     job: TrainJob = config["job"]
-    if (result := tune(job, config["reporter"])) is not None:
-        storage.write(storage.locate(job.output) / "outcome.json", _Outcome(result=result))
+    try:
+        outcome = Report(result=tune(job, config["reporter"]))
+    except InputError as error:  # Every worker meets it, and a restart would only meet it again.
+        outcome = Report(problems=tuple(error.problems))
+    if outcome.result or (outcome.problems and ray.train.get_context().get_world_rank() == 0):
+        storage.write(storage.locate(job.output) / _OUTCOME_FILE, outcome)

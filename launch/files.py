@@ -1,0 +1,62 @@
+"""The files of a model or a dataset in a folder or a bucket, and a hash of their content."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from upath import UPath
+
+from ..specs import storage
+from ..specs.architecture import MODEL_FILES
+from ..specs.errors import InputError
+from ..specs.sources import choose_files
+from ..specs.workloads import DataArgs
+
+Files = dict[str, Path | UPath]
+"""By their names inside the model or the dataset."""
+
+
+def model_files(source: str) -> Files:
+    with reading(source):
+        return {
+            path.name: path for path in storage.locate(source).iterdir() if any(map(path.match, MODEL_FILES))
+        }
+
+
+def data_files(settings: DataArgs) -> Files:
+    """A single file has the empty name, so that renaming it changes nothing."""
+    root = storage.locate(settings.source)
+    if root.is_dir():
+        found = (str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())  # pyright: ignore[reportArgumentType]
+        return {name: root / name for name in choose_files(found, settings.split, settings.source)}
+    if not root.exists():
+        raise InputError.at(settings.source, "does not exist")
+    return {"": root}
+
+
+def content_hash(files: Files) -> str:
+    return hashlib.sha256(
+        repr(sorted((name, _checksum(path)) for name, path in files.items())).encode()
+    ).hexdigest()
+
+
+def _checksum(path: Path | UPath) -> str:
+    if not isinstance(path, Path):  # A bucket knows it, so nothing is downloaded.
+        info = path.fs.info(path.path)
+        return f"{info['size']}:{info['crc32c']}"
+    with reading(str(path)), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def reading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = (
+            "; if it is another bucket, list it under sliceyard:buckets as `existing`"
+            if source.startswith("gs://")
+            else ""
+        )
+        raise InputError.at(source, f"cannot be read ({error.strerror or error}){fix}") from None

@@ -1,0 +1,59 @@
+"""Google Cloud's clients, and their errors in plain words."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import google.auth
+import requests
+from google.api_core import exceptions, retry
+from google.auth import exceptions as auth_errors
+from google.auth.transport.requests import Request
+
+from ..specs.errors import WorkError
+
+C = TypeVar("C")
+
+LOGIN = "gcloud auth login --update-adc"
+is_passing = retry.if_exception_type(
+    exceptions.TooManyRequests, exceptions.ServerError, requests.ConnectionError
+)
+# Options for a call that is safe to repeat. Most of the clients' methods would not try again by themselves.
+PATIENT: dict[str, Any] = {
+    "retry": retry.Retry(is_passing, initial=0.5, timeout=120),
+    "timeout": 60,
+}
+
+
+@functools.cache
+def credentials() -> Any:
+    with explaining("Finding credentials"):
+        return google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0]
+
+
+def access_token() -> str:
+    if not credentials().valid:
+        with explaining("Refreshing credentials"):
+            credentials().refresh(Request())
+    return credentials().token
+
+
+def client(kind: type[C], api: str) -> C:
+    """It follows gcloud's endpoint overrides, as a private endpoint needs."""
+    endpoint = os.environ.get(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api.upper()}", "").rstrip("/")
+    options = {"api_endpoint": endpoint} if endpoint else None
+    return kind(credentials=credentials(), transport="rest", client_options=options)  # pyright: ignore[reportCallIssue]
+
+
+@contextlib.contextmanager
+def explaining(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (auth_errors.DefaultCredentialsError, auth_errors.RefreshError, exceptions.Unauthorized):
+        raise WorkError(f"Your Google credentials are missing or have expired. Run: {LOGIN}") from None
+    except exceptions.GoogleAPICallError as error:
+        raise WorkError(f"{what} failed: {error.message}") from None
+    except (exceptions.RetryError, auth_errors.TransportError, requests.RequestException) as error:
+        raise WorkError(f"{what} failed, as Google Cloud does not answer: {error}") from None

@@ -1,0 +1,84 @@
+"""Checks the model on a CPU, and copies it to the bucket once, so that no slice waits for the Hub."""
+
+import fnmatch
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from huggingface_hub import HfApi, hf_hub_download
+
+from ..specs import storage
+from ..specs.architecture import MODEL_FILES, check_servable
+from ..specs.deployment import Deployment
+from ..specs.errors import InputError
+from ..specs.jobs import Model, Progress
+from ..specs.workloads import source_kind
+from .inputs import asking_hub, resolve_model
+
+_COMPLETE = ".complete"
+
+
+def check_model(deployment: Deployment) -> tuple[Model, list[str]]:
+    """The pinned model and its files, if we may read it, can build it, and it has a chat template."""
+    workloads = deployment.workloads
+    assert workloads
+    model, architecture = resolve_model(workloads.model)
+    if workloads.serve:
+        check_servable(architecture, model.name, deployment.pools[str(workloads.serve.pool)].shape.chips)
+    if source_kind(model.source) == "hub":
+        with asking_hub(model.source):
+            listed = [
+                file.rfilename
+                for file in HfApi().model_info(model.source, revision=model.revision).siblings or []
+            ]
+    else:
+        listed = [path.name for path in storage.locate(model.source).iterdir()]
+    files = sorted(
+        name for name in listed if "/" not in name and any(fnmatch.fnmatch(name, p) for p in MODEL_FILES)
+    )
+    if not any(name.endswith(".safetensors") for name in files):
+        raise InputError.at(model.name, "has no .safetensors weights; choose a model that has")
+    if "chat_template.jinja" not in files and not _has_inline_template(model, files):
+        raise InputError.at(model.name, "has no chat template; choose an instruction-tuned model")
+    return model, files
+
+
+def _has_inline_template(model: Model, files: list[str]) -> bool:
+    name = "tokenizer_config.json"
+    if name not in files:
+        return False
+    with asking_hub(model.source):
+        is_on_hub = source_kind(model.source) == "hub"
+        file = (
+            Path(hf_hub_download(model.source, name, revision=model.revision))
+            if is_on_hub
+            else storage.locate(model.source) / name
+        )
+    try:
+        return bool(json.loads(file.read_bytes()).get("chat_template"))
+    except (ValueError, AttributeError):
+        raise InputError.at(model.name, f"its {name} is not a JSON object") from None
+
+
+def copy_model(
+    model: Model, files: list[str], root: str, on_progress: Callable[[Progress], None]
+) -> tuple[Model, bool]:
+    """The model as the bucket holds it, and whether anything had to be copied."""
+    folder = storage.locate(root) / "models" / model.name / model.revision
+    in_bucket = model.model_copy(update={"source": str(folder)})
+    if (folder / _COMPLETE).exists():
+        return in_bucket, False
+    for number, name in enumerate(files, 1):
+        on_progress(Progress(message=f"copying {name} ({number} of {len(files)})"))
+        if (folder / name).exists():  # An object is whole, or it is not there.
+            continue
+        if source_kind(model.source) != "hub":
+            storage.copy(storage.locate(model.source) / name, folder / name)
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            with asking_hub(model.source):
+                file = hf_hub_download(model.source, name, revision=model.revision, local_dir=scratch)
+            storage.copy(Path(file), folder / name)
+    storage.write_bytes(folder / _COMPLETE, model.revision.encode())
+    return in_bucket, True

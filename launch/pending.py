@@ -1,0 +1,79 @@
+"""Why a pod is not running yet, in plain words."""
+
+from ..specs.pods import Manifest
+from .kube import Kube
+
+# Words in the scheduler's or the node autoscaler's message, and what they mean. The first that fits is used.
+_UNSCHEDULED = (
+    (("quota",), "the project's quota is used up; `sliceyard doctor` shows it"),
+    (
+        ("reservation",),
+        "the reservation is missing, full or of another machine type; `sliceyard doctor` shows which",
+    ),
+    (
+        ("out of resources", "resource_pool_exhausted", "stockout"),
+        "the zone has no such machines free right now; GKE keeps trying",
+    ),
+    (("backoff after failed scale-up",), "GKE failed to add a machine, and will try again shortly"),
+    (("triggered scale-up",), "GKE is starting a machine for it, which takes a few minutes"),
+    (
+        ("max node group size reached", "insufficient google.com/tpu"),
+        "every slice of its pool is in use; stop what holds one, or raise maxSlices",
+    ),
+    (
+        ("insufficient cpu", "insufficient memory"),
+        "the system pool is full; it grows up to cluster.systemPool.maxNodes",
+    ),
+)
+_NO_NODE_YET = "its pool has no machine yet"
+_WAITING = {
+    "ErrImagePull": "its image cannot be pulled",
+    "ImagePullBackOff": "its image cannot be pulled",
+    "CreateContainerConfigError": "a Secret or a ConfigMap that it needs is missing",
+    "CrashLoopBackOff": "it keeps crashing; see `sliceyard logs`",
+}
+
+
+def is_unscheduled(pod: Manifest) -> bool:
+    return not pod["spec"].get("nodeName") and not pod["metadata"].get("deletionTimestamp")
+
+
+def is_ready(item: Manifest) -> bool:
+    """Of a pod, a node or a RayService."""
+    return has_condition(item, "Ready")
+
+
+def has_condition(item: Manifest, kind: str) -> bool:
+    return any(
+        c["type"] == kind and c["status"] == "True" for c in item.get("status", {}).get("conditions", [])
+    )
+
+
+def why_pending(kube: Kube, pod: Manifest) -> str:
+    events = kube.list("events", fields=f"involvedObject.uid={pod['metadata']['uid']}")
+    events.sort(key=lambda event: event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
+    return explain(pod, events)
+
+
+def explain(pod: Manifest, events: list[Manifest]) -> str:
+    """`events` are the pod's, oldest first."""
+    status = pod.get("status", {})
+    if is_unscheduled(pod):
+        # The autoscaler knows more than the scheduler. After a failure it backs off, and tries again.
+        scaling = [
+            e for e in events if e.get("reason") in ("FailedScaleUp", "TriggeredScaleUp", "NotTriggerScaleUp")
+        ]
+        failures = [event for event in scaling if event["reason"] == "FailedScaleUp"]
+        for source in (*failures[-1:], *scaling[-1:], *status.get("conditions", [])):
+            message = source.get("message", "").lower()
+            for words, meaning in _UNSCHEDULED:
+                if any(word in message for word in words):
+                    return meaning
+        return _NO_NODE_YET
+    for container in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
+        waiting = container.get("state", {}).get("waiting", {})
+        if meaning := _WAITING.get(waiting.get("reason")):
+            return f"{meaning} ({waiting['message']})" if waiting.get("message") else meaning
+    if events and events[-1].get("reason") == "FailedMount":
+        return f"a bucket cannot be mounted ({events[-1].get('message')})"
+    return "it has a machine, and is pulling its image and starting"

@@ -1,0 +1,1 @@
+"""What the command line does with a deployed stack. It needs Google credentials, and no Pulumi state."""

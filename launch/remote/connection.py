@@ -1,0 +1,56 @@
+"""From a stack's name to its cluster, and to what was deployed there."""
+
+import json
+from typing import NamedTuple
+
+from google.api_core import exceptions
+from google.cloud import container_v1
+from pydantic import ValidationError
+
+from ...specs.cluster import GkeRayClusterArgs
+from ...specs.deployment import Deployment
+from ...specs.errors import WorkError
+from ...specs.pods import Manifest
+from ...specs.site import Site
+from .. import google, launch_job
+from ..kube import Kube
+from ..targets.kuberay import KubeRayTarget
+
+
+class Deployed(NamedTuple):
+    kube: Kube
+    deployment: Deployment
+    job_spec: Manifest
+    """Of the launcher's Job."""
+
+    @property
+    def target(self) -> KubeRayTarget:
+        return KubeRayTarget(self.kube, self.deployment)
+
+
+def find_cluster(site: Site, args: GkeRayClusterArgs) -> container_v1.Cluster | None:
+    name = f"projects/{site.project}/locations/{args.location_at(site)}/clusters/{args.name_at(site)}"
+    with google.explaining("Looking the cluster up"):
+        try:
+            return google.client(container_v1.ClusterManagerClient, "container").get_cluster(
+                name=name, **google.PATIENT
+            )
+        except exceptions.NotFound:
+            return None
+
+
+def connect(site: Site, args: GkeRayClusterArgs) -> Deployed:
+    name, up = args.name_at(site), f"Run: pulumi up -s {site.stack}"
+    if (cluster := find_cluster(site, args)) is None:
+        raise WorkError(f"Project {site.project} has no cluster {name} in {args.location_at(site)}. {up}")
+    kube = Kube.from_outside(
+        cluster.control_plane_endpoints_config.dns_endpoint_config.endpoint, google.access_token, name
+    )
+    if (config_map := kube.get("configmaps", launch_job.CONFIG_MAP)) is None:
+        raise WorkError(f"Cluster {name} has no workloads deployed. {up}")
+    data = config_map["data"]
+    try:
+        deployment = Deployment.model_validate_json(data[launch_job.DEPLOYMENT_KEY])
+    except ValidationError:
+        raise WorkError("The stack was deployed by a newer sliceyard than this one. Upgrade it.") from None
+    return Deployed(kube, deployment, json.loads(data[launch_job.JOB_KEY]))

@@ -1,0 +1,110 @@
+"""Starting, following and stopping the launcher's Job."""
+
+import secrets
+import time
+from collections.abc import Collection, Iterator
+
+from ...specs import storage
+from ...specs.errors import InputError, Problem, WorkError
+from ...specs.jobs import Progress
+from ...specs.pods import Manifest
+from .. import google, launch_job, pending
+from ..launch_job import Request, Status
+from ..manifests import owned_by
+from ..targets.kuberay import owner_uid
+from ..uploads import plan_uploads
+from .connection import Deployed
+
+_ENDINGS = ("Complete", "Failed")
+
+
+def launch_jobs(deployed: Deployed) -> list[Manifest]:
+    """Oldest first."""
+    return sorted(
+        deployed.kube.list("jobs", launch_job.LABELS), key=lambda job: job["metadata"]["creationTimestamp"]
+    )
+
+
+def is_active(job: Manifest) -> bool:
+    return not job["metadata"].get("deletionTimestamp") and not any(
+        pending.has_condition(job, e) for e in _ENDINGS
+    )
+
+
+def newest_pod(deployed: Deployed, job: Manifest) -> Manifest | None:
+    pods = deployed.kube.list("pods", {"batch.kubernetes.io/job-name": job["metadata"]["name"]})
+    return max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
+
+
+def start_or_join(deployed: Deployed, request: Request) -> str:
+    """The name of a Job that does what is asked."""
+    request, site = _with_uploads(deployed, request), deployed.deployment.site
+    for job in filter(is_active, launch_jobs(deployed)):
+        if launch_job.read_request(job) != request:
+            raise WorkError(
+                f"{job['metadata']['name']} is running with other settings. Wait for it, or run: sliceyard stop {site.stack}"
+            )
+        return job["metadata"]["name"]
+    name = f"launch-{time.strftime('%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
+    metadata = {
+        "name": name,
+        "labels": site.labels | launch_job.LABELS,
+        "ownerReferences": owned_by(owner_uid(deployed.kube)),
+    }
+    spec = launch_job.with_request(deployed.job_spec, request)
+    deployed.kube.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
+    return name
+
+
+def _with_uploads(deployed: Deployed, request: Request) -> Request:
+    if request.workloads is None:
+        return request
+    url = deployed.deployment.runs_bucket.url
+    workloads, uploads = plan_uploads(request.workloads, deployed.deployment.site, url)
+    with google.explaining(f"Uploading to {url}"):
+        for path, file in uploads.items():
+            if not (target := storage.locate(f"{url}/{path}")).exists():
+                storage.copy(file, target)
+    return request.model_copy(update={"workloads": workloads})
+
+
+def status_of(deployed: Deployed, job: Manifest) -> Status:
+    """Until the launcher speaks, its pod's state stands in."""
+    status = launch_job.read_status(job)
+    if status == Status() and is_active(job):
+        pod = newest_pod(deployed, job)
+        is_pending = pod and pod["status"].get("phase") == "Pending"
+        message = pending.why_pending(deployed.kube, pod) if pod and is_pending else "starting"
+        return Status(stage="launch", progress=Progress(message=message))
+    return status
+
+
+def follow(deployed: Deployed, name: str, poll_seconds: float) -> Iterator[Status]:
+    """Its status until it ends. If it fails, that is raised."""
+    stack = deployed.deployment.site.stack
+    while True:
+        job = deployed.kube.get("jobs", name)
+        if job is None or job["metadata"].get("deletionTimestamp"):
+            raise WorkError(f"{name} was stopped.")
+        yield (status := status_of(deployed, job))
+        if pending.has_condition(job, "Complete"):
+            return
+        if pending.has_condition(job, "Failed"):
+            if status.problems:
+                raise InputError(Problem(*problem) for problem in status.problems)
+            error = status.ended[-1].result.get("error") if status.ended else None
+            raise WorkError(error or f"The launcher kept crashing. See: sliceyard logs {stack}")
+        time.sleep(poll_seconds)
+
+
+def stop(deployed: Deployed, stages: Collection[str]) -> Iterator[str]:
+    """The name of each thing as it is stopped. The launcher goes first, or it would start them again."""
+    for job in launch_jobs(deployed):
+        if is_active(job) and (not stages or launch_job.read_status(job).stage in stages):
+            deployed.kube.delete("jobs", job["metadata"]["name"])
+            deployed.kube.await_absence("jobs", job["metadata"]["name"])
+            yield job["metadata"]["name"]
+    for task in deployed.target.live_tasks():
+        if not stages or task.stage in stages:
+            deployed.target.stop(task)
+            yield task.name

@@ -1,0 +1,76 @@
+"""A picture of a deployed stack at one moment."""
+
+from collections import Counter
+from typing import Any
+
+from ...specs.pods import Manifest
+from ...specs.tpu import TpuPool
+from .. import launch_job, pending
+from ..manifests import TASK_LABEL
+from . import launches
+from .connection import Deployed
+
+
+def snapshot(deployed: Deployed) -> dict[str, Any]:
+    kube, target = deployed.kube, deployed.target
+    nodes, pods = kube.list("nodes"), kube.list("pods")
+    unfinished = [pod for pod in pods if pod["status"].get("phase") in ("Pending", "Running")]
+    states = ((task, target.state(task)) for task in target.live_tasks())
+    return {
+        "pools": [_pool(pool, nodes, unfinished) for pool in deployed.deployment.pools.values()],
+        "launch": next((_launch(deployed, job) for job in launches.launch_jobs(deployed)[-1:]), None),
+        "tasks": [
+            {"name": task.name, "stage": task.stage, **state._asdict()} for task, state in states if state
+        ],
+        "pending": [
+            {"pod": pod["metadata"]["name"], "why": pending.why_pending(kube, pod)}
+            for pod in _one_for_each_task([pod for pod in unfinished if pod["status"]["phase"] == "Pending"])
+        ],
+        "modelUrl": deployed.deployment.model_url,
+    }
+
+
+def _one_for_each_task(pods: list[Manifest]) -> list[Manifest]:
+    """The hosts of a slice all wait for the same reason."""
+
+    def group(pod: Manifest) -> tuple[str, str]:
+        labels = pod["metadata"].get("labels", {})
+        return labels.get(TASK_LABEL, pod["metadata"]["name"]), pod["spec"]["containers"][0]["name"]
+
+    return list({group(pod): pod for pod in pods}.values())
+
+
+def _pool(pool: TpuPool, nodes: list[Manifest], pods: list[Manifest]) -> dict[str, Any]:
+    """A slice is intact when all of its hosts are up, and ready when it is also idle."""
+    busy_nodes = {pod["spec"].get("nodeName") for pod in pods}
+    up, busy, seen = Counter[str](), set[str](), set[str]()
+    for node in nodes:
+        name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
+        if pool.node_labels.items() <= labels.items():
+            seen.add(slice_ := labels["cloud.google.com/gke-nodepool"] if pool.shape.hosts > 1 else name)
+            up[slice_] += pending.is_ready(node)
+            busy |= {slice_} if name in busy_nodes else set()
+    intact = {slice_ for slice_, hosts in up.items() if hosts == pool.shape.hosts}
+    return {
+        "name": pool.name,
+        "topology": pool.shape.topology,
+        "maxSlices": pool.max_slices,
+        "intact": len(intact),
+        "ready": len(intact - busy),
+        "incomplete": len(seen - intact),
+    }
+
+
+def _launch(deployed: Deployed, job: Manifest) -> dict[str, Any]:
+    status: launch_job.Status = launches.status_of(deployed, job)
+    state = (
+        "running"
+        if launches.is_active(job)
+        else "done"
+        if pending.has_condition(job, "Complete")
+        else "failed"
+    )
+    stages = [ended.model_dump(mode="json") for ended in status.ended]
+    if status.stage and state == "running":
+        stages.append({"name": status.stage, "status": "running", "progress": str(status.progress)})
+    return {"name": job["metadata"]["name"], "state": state, "stages": stages}

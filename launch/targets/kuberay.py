@@ -1,0 +1,128 @@
+"""The `kuberay` target: a RayJob for each stage, which frees its slice at the end, and a RayService."""
+
+from ...specs.deployment import Deployment
+from ...specs.errors import WorkError
+from ...specs.jobs import SERVE_PORT, Backend
+from ...specs.pods import NODE_TYPE_LABEL, Manifest
+from .. import manifests, pending
+from ..kube import Kube
+from ..stages import Stage
+from . import State, Task
+
+_ENDED = ("Complete", "Failed", "ValidationFailed")
+_LOG_LINES = 5000
+
+
+def _plural(task: Task) -> str:
+    return "rayservices" if task.stage == "serve" else "rayjobs"
+
+
+class KubeRayTarget:
+    backend: Backend = "tpu"
+    serve_address: tuple[str, int] = ("0.0.0.0", SERVE_PORT)
+    runs_services_side_by_side: bool = True
+
+    def __init__(self, kube: Kube, deployment: Deployment) -> None:
+        self._kube = kube
+        self._deployment = deployment
+
+    def start(self, task: Task, stage: Stage) -> None:
+        self._kube.create(manifests.manifest(self._deployment, stage, task, owner_uid(self._kube)))
+
+    def state(self, task: Task) -> State | None:
+        if (item := self._kube.get(_plural(task), task.name)) is None:
+            return None
+        if ending := _ending(item):
+            return State("ended", ending)
+        if item["kind"] == "RayService" and pending.is_ready(item):
+            return State("serving")
+        pods = [pod for pod in self.pods(task) if pod["status"].get("phase") == "Pending"]
+        if unscheduled := next(filter(pending.is_unscheduled, pods), None):
+            return State("waiting", pending.why_pending(self._kube, unscheduled))
+        return State("running", pending.why_pending(self._kube, pods[0]) if pods else "")
+
+    def live_tasks(self) -> list[Task]:
+        """A RayService holds its slice until it is deleted, even when it has failed."""
+        items = [job for job in self._kube.list("rayjobs") if not _ending(job)] + self._kube.list(
+            "rayservices"
+        )
+        return [_task(item) for item in items if manifests.STAGE_LABEL in item["metadata"].get("labels", {})]
+
+    def stop(self, task: Task) -> None:
+        self._kube.delete(_plural(task), task.name)
+        self._kube.await_absence(_plural(task), task.name)
+
+    def logs(self, task: Task) -> str:
+        pod = self.main_pod(task)
+        return "".join(self._kube.log(pod, tail=_LOG_LINES)) if pod else ""
+
+    def endpoint(self, task: Task) -> str:
+        if not (head := self.head(task)) or "podIP" not in head["status"]:
+            raise WorkError(f"{task.name} has lost its head pod.")
+        return f"http://{head['status']['podIP']}:{SERVE_PORT}/v1"
+
+    def publish(self, task: Task) -> str:
+        # KubeRay labels the pods whose proxy is healthy. Pulumi leaves the selector to us.
+        selector = {manifests.TASK_LABEL: task.name, "ray.io/serve": "true"}
+        self._kube.patch("services", manifests.MODEL_SERVICE, {"spec": {"selector": selector}})
+        return str(self._deployment.model_url)
+
+    def pods(self, task: Task) -> list[Manifest]:
+        return self._kube.list("pods", {manifests.TASK_LABEL: task.name})
+
+    def head(self, task: Task) -> Manifest | None:
+        return next((pod for pod in self.pods(task) if _role(pod) == "head"), None)
+
+    def main_pod(self, task: Task) -> Manifest | None:
+        """The newest submitter, whose log is the job's, or else the head."""
+        submitters = [pod for pod in self.pods(task) if _role(pod) is None]
+        return max(
+            submitters, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None
+        ) or self.head(task)
+
+    def all_tasks(self) -> list[Task]:
+        """Oldest first."""
+        items = self._kube.list("rayjobs") + self._kube.list("rayservices")
+        items.sort(key=lambda item: item["metadata"]["creationTimestamp"])
+        return [_task(item) for item in items if manifests.STAGE_LABEL in item["metadata"].get("labels", {})]
+
+
+def owner_uid(kube: Kube) -> str:
+    owner = kube.get("configmaps", manifests.OWNER)
+    if owner is None or owner["metadata"].get("deletionTimestamp"):
+        raise WorkError("The stack is being destroyed, or `pulumi up` has not finished.")
+    return owner["metadata"]["uid"]
+
+
+def _role(pod: Manifest) -> str | None:
+    return pod["metadata"]["labels"].get(NODE_TYPE_LABEL)
+
+
+def _task(item: Manifest) -> Task:
+    metadata = item["metadata"]
+    return Task(
+        metadata["labels"][manifests.STAGE_LABEL],
+        metadata["name"],
+        metadata["annotations"][manifests.FOLDER_ANNOTATION],
+    )
+
+
+def _ending(item: Manifest) -> str | None:
+    """Why it has ended, if it has."""
+    status = item.get("status", {})
+    if item["metadata"].get("deletionTimestamp"):
+        return "it was stopped"
+    if status.get("jobDeploymentStatus") in _ENDED:
+        return (status.get("message") or status["jobDeploymentStatus"]).partition(", last available logs")[0]
+    for condition in status.get("conditions", []):
+        if condition.get("reason") == "ValidationFailed":
+            return condition["message"]
+    for side in ("activeServiceStatus", "pendingServiceStatus"):
+        for application in status.get(side, {}).get("applicationStatuses", {}).values():
+            if application.get("status") == "DEPLOY_FAILED":
+                parts = application.get("serveDeploymentStatuses", {}).values()
+                return (
+                    " ".join(filter(None, (part.get("message") for part in (application, *parts))))
+                    or "it failed to deploy"
+                )
+    return None

@@ -1,0 +1,24 @@
+"""Local data and models go to the bucket, under a hash of their content."""
+
+from pathlib import Path
+
+from ..specs.site import Site
+from ..specs.workloads import Workloads, source_kind
+from .files import Files, content_hash, data_files, model_files
+
+
+def plan_uploads(workloads: Workloads, site: Site, bucket_url: str) -> tuple[Workloads, dict[str, Path]]:
+    """The workloads as the cluster sees them, and the local file for each object that this takes."""
+    uploads: dict[str, Path] = {}
+
+    def move(source: str, files: Files) -> str:
+        place = f"launch/{site.slug}/{content_hash(files)[:16]}/{Path(source).name}"
+        uploads.update({f"{place}/{name}".rstrip("/"): Path(str(path)) for name, path in files.items()})
+        return f"{bucket_url}/{place}"
+
+    changes: dict[str, object] = {}
+    if source_kind(workloads.model) == "local":
+        changes["model"] = move(workloads.model, model_files(workloads.model))
+    if (data := workloads.data) and source_kind(data.source) == "local":
+        changes["data"] = data.model_copy(update={"source": move(data.source, data_files(data))})
+    return workloads.model_copy(update=changes), uploads

@@ -3,7 +3,7 @@
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -61,9 +61,115 @@ def data(
     data.run(file, as_json)
 
 
+Stages = Annotated[
+    list[str] | None, typer.Argument(metavar="[STAGE]...", help="data, train or serve. Default: all.")
+]
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The new project's folder.")],
+    project: Annotated[str, typer.Option(metavar="ID", help="Your Google Cloud project.")],
+    stack: Annotated[str, typer.Option(metavar="NAME", help="The shipped stack to start from.")] = "dev",
+    state_bucket: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Keep Pulumi's state in this versioned bucket, and make it."),
+    ] = None,
+) -> None:
+    """Make a Pulumi project of your own from a shipped stack."""
+    from . import init
+
+    init.run(folder, project, stack, state_bucket)
+
+
+@app.command()
+def doctor(stack: Stack, as_json: Json = False) -> None:
+    """Check tools, credentials, quota and capacity before `pulumi up`, and what still bills after destroy."""
+    from . import doctor
+
+    doctor.run(stack, as_json)
+
+
+@app.command()
+def launch(
+    stack: Stack,
+    stages: Stages = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="For this launch only, as in train.learningRate=1e-5."
+        ),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Run these stages again even if they are finished.")
+    ] = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Return once the launcher has been started.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Start the launcher in the deployed cluster, and watch it."""
+    from . import remote
+
+    remote.launch(stack, stages or [], assignments or [], force, detach, as_json)
+
+
+@app.command()
+def status(
+    stack: Stack,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until Ctrl-C.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show the pools, the stages, and why a pod is Pending."""
+    from . import remote
+
+    remote.status(stack, watch, as_json)
+
+
+@app.command()
+def logs(
+    stack: Stack,
+    stage: Annotated[
+        str | None, typer.Argument(metavar="[STAGE]", help="Default: the launcher's own.")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
+) -> None:
+    """Print the log of the newest launch, or of a stage."""
+    from . import remote
+
+    remote.logs(stack, stage, follow)
+
+
+@app.command()
+def stop(stack: Stack, stages: Stages = None) -> None:
+    """Stop the launcher, the jobs and the service, which frees their slices."""
+    from . import remote
+
+    remote.stop(stack, stages or [])
+
+
+@app.command("open")
+def open_port(
+    stack: Stack,
+    what: Annotated[
+        Literal["model", "ray", "grafana"], typer.Argument(metavar="[model|ray|grafana]")
+    ] = "model",
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Default: its own. 0: any free one.")
+    ] = None,
+    show_password: Annotated[bool, typer.Option("--show-password", help="Print Grafana's password.")] = False,
+) -> None:
+    """Bring the model's endpoint, Ray's dashboard or Grafana to a local port."""
+    from . import remote
+
+    remote.open_port(stack, what, port, show_password)
+
+
 def main() -> None:
     """Exit 0: done. 2: the input is wrong. 1: the work failed."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Each ends a command in the same tidy way, even where the shell that started us ignores it.
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
     try:
         app()
     except InputError as error:

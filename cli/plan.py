@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 from rich.tree import Tree
 
-from ..stacks.resolve import resolve
+from ..stacks.resolve import Stack, resolve
 from ..stacks.stack_file import find_stack, read_stack
 from .output import out, print_json, warn
 
@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 
 def plan_stack(stack: str) -> "Plan":
     """Wrong settings are reported before Pulumi is even imported."""
-    resolved = resolve(read_stack(find_stack(stack)), offline=True)
+    return plan_resolved(resolve(read_stack(find_stack(stack)), offline=True))
+
+
+def plan_resolved(stack: Stack) -> "Plan":
     # The SDKs define some 20,000 classes and free none. Collecting among them is a third of their import.
     gc.disable()
     try:
         from ..stacks.plan import plan
 
-        return plan(resolved)
+        return plan(stack)
     finally:
         gc.freeze()
         gc.enable()

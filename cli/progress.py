@@ -1,15 +1,18 @@
 """How a launch looks while it runs, and when each stage ends."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..launch.launcher import Outcome
 from ..specs.jobs import Progress
 from .data import drops
 from .output import printable
+
+if TYPE_CHECKING:
+    from ..launch.launch_job import Ended
+    from ..launch.launcher import Outcome
 
 _BAR_WIDTH = 30
 
@@ -34,7 +37,7 @@ class Display:
             bar = "#" * min(_BAR_WIDTH, round(progress.loss * _BAR_WIDTH))
             self.line(stage, f"step {progress.step:>2}/{progress.steps}  loss {progress.loss:.4f}  {bar}")
 
-    def outcome(self, outcome: Outcome) -> None:
+    def outcome(self, outcome: "Outcome | Ended") -> None:
         if outcome.status == "failed":
             self.line(outcome.name, f"failed after {outcome.seconds:.0f} s", "red")
             return
@@ -61,8 +64,10 @@ def _describe(result: dict[str, Any]) -> list[str]:
     if "losses" in result:
         losses = result["losses"]
         return [
-            f"loss {losses[0]:.4f} -> {losses[-1]:.4f} in {len(losses)} steps",
+            f"loss {losses[0]:.4f} -> {losses[-1]:.4f} in {result['steps']} steps",
             f"held-out reward accuracy {result['heldOutAccuracy']:.0%} on {result['heldOutPairs']} pairs",
             f"adapter: {result['adapter']}",
         ]
-    return [f"{result['model']} answered at {result['url']}"]
+    if "reply" in result:
+        return [f"{result['model']} answered, and is at {result['url']}"]
+    return [f"{name}: {value}" for name, value in result.items()]

@@ -1,7 +1,7 @@
 """`sliceyard rehearse`."""
 
 import contextlib
-import signal
+import time
 from pathlib import Path
 
 from ..launch.rehearsal.scale import MOST_ROWS
@@ -43,4 +43,5 @@ def run(stack: str, data: str | None, model: str | None, folder: Path, keep: boo
         if keep and outcomes[-1].name == "serve":
             display.line("serve", f"serving at {outcomes[-1].result['url']} until Ctrl-C")
             with contextlib.suppress(KeyboardInterrupt):
-                signal.pause()
+                while True:
+                    time.sleep(1)

@@ -17,6 +17,7 @@ from ._nodes import DRIFTING, node_config
 _APIS = (
     "artifactregistry",
     "cloudbuild",
+    "cloudresourcemanager",
     "compute",
     "container",
     "iam",
@@ -67,7 +68,7 @@ class GkeRayCluster(Component):
         args = args or GkeRayClusterArgs()
         self.site = site
         self.version = args.version
-        self.location = site.region if args.regional else site.zone
+        self.location = args.location_at(site)
         self._cloud_name = args.name_at(site)
 
         self.apis = {api: self._enable(api) for api in _APIS}
@@ -79,7 +80,7 @@ class GkeRayCluster(Component):
             )
         )
         self.registry = self._create_registry()
-        self.node_account = self._create_account("nodes")
+        self.node_account = self.add_account("nodes")
         self.node_service_account = after(self.node_account.email, *self._grant_nodes())
         self.cluster = self._create_cluster(args, protect)
         self.name = self.cluster.name
@@ -98,9 +99,9 @@ class GkeRayCluster(Component):
             metadata={"name": self._cloud_name, "labels": site.labels},
             opts=self._child(provider=self.provider),
         )
-        self.workload_account = self._create_account("jobs")
+        self.workload_account = self.add_account("jobs")
         self.workload_member = self.workload_account.member
-        self.service_account = self._create_service_account(_WORKLOAD_ACCOUNT, self.workload_account)
+        self.service_account = self.add_service_account(_WORKLOAD_ACCOUNT, self.workload_account)
         given = {"HF_TOKEN": hf_token, "WANDB_API_KEY": wandb_api_key}
         self.secrets = {
             env: self._create_secret(env, value) for env, value in given.items() if value is not None
@@ -137,7 +138,8 @@ class GkeRayCluster(Component):
             opts=self._child(depends_on=[self.apis["artifactregistry"]]),
         )
 
-    def _create_account(self, role: str) -> gcp.serviceaccount.Account:
+    def add_account(self, role: str) -> gcp.serviceaccount.Account:
+        """A Google account `CLUSTER-ROLE` with no roles. `role` has five letters at most."""
         return gcp.serviceaccount.Account(
             self._named(f"{role}-account"),
             account_id=f"{self._cloud_name}-{role}",
@@ -154,7 +156,7 @@ class GkeRayCluster(Component):
                 project=self.site.project,
                 role="roles/container.defaultNodeServiceAccount",
                 member=self.node_account.member,
-                opts=self._child(),
+                opts=self._child(depends_on=[self.apis["cloudresourcemanager"]]),
             ),
             gcp.artifactregistry.RepositoryIamMember(
                 self._named("nodes-pull"),
@@ -195,6 +197,9 @@ class GkeRayCluster(Component):
                 "gcp_public_cidrs_access_enabled": False,
             },
             enable_shielded_nodes=True,
+            authenticator_groups_config={"security_group": args.security_group}
+            if args.security_group
+            else None,
             workload_identity_config={"workload_pool": f"{self.site.project}.svc.id.goog"},
             logging_config={"enable_components": ["SYSTEM_COMPONENTS", "WORKLOADS"]},
             addons_config={
@@ -230,14 +235,13 @@ class GkeRayCluster(Component):
         )
 
     def _kubeconfig(self) -> pulumi.Output[str]:
-        endpoints = self.cluster.control_plane_endpoints_config
-        return endpoints.apply(
-            lambda config: _kubeconfig(self._cloud_name, config.dns_endpoint_config.endpoint)
-        )  # pyright: ignore[reportOptionalMemberAccess]
+        endpoint = self.cluster.control_plane_endpoints_config.dns_endpoint_config.endpoint
+        return endpoint.apply(lambda host: _kubeconfig(self._cloud_name, host))
 
-    def _create_service_account(
+    def add_service_account(
         self, name: str, account: gcp.serviceaccount.Account
     ) -> k8s.core.v1.ServiceAccount:
+        """A Kubernetes account in the namespace, whose pods act as `account`."""
         # The identity pool comes with the project's first cluster, so the member is taken from the cluster.
         pool = self.cluster.workload_identity_config.workload_pool
         binding = gcp.serviceaccount.IAMMember(
@@ -275,7 +279,7 @@ def _secret_name(env: str) -> str:
     return env.lower().replace("_", "-")
 
 
-def _kubeconfig(name: str, endpoint: str | None) -> str:
+def _kubeconfig(name: str, endpoint: str) -> str:
     """A token would be stale by the time of destroy, so the plugin makes one for each use.
 
     The DNS endpoint has a public certificate, and TLS fails if the cluster's CA is given.

@@ -2,6 +2,7 @@
 # Name your project with: pulumi config set gcp:project PROJECT_ID -s dev
 config:
   sliceyard:zone: us-east5-b
+  sliceyard:launchOnUp: true
   sliceyard:buckets:
     data: {}
   sliceyard:tpuSlices:
@@ -11,4 +12,4 @@ config:
     model: Qwen/Qwen3-4B-Instruct-2507
     data: {source: HuggingFaceH4/ultrafeedback_binarized}
     train: {pool: main}
-    serve: {pool: main, yieldToJobs: true}
+    serve: {pool: main, yieldToJobs: true, idleMinutes: 60}

@@ -153,6 +153,8 @@ def _computed(type_: str, inputs: Values) -> Values:
         return {"email": email, "member": f"serviceAccount:{email}", "name": name}
     if type_ == "gcp:container/cluster:Cluster":
         return {"controlPlaneEndpointsConfig": {"dnsEndpointConfig": {"endpoint": "[computed:endpoint]"}}}
+    if type_ == "gcp:compute/address:Address":
+        return {"address": "[computed:address]"}
     return {}
 
 

@@ -4,10 +4,17 @@ from typing import Any, NamedTuple
 
 import pulumi
 
+from ..launch.attempts import task_of
+from ..launch.manifests import manifest
+from ..launch.stages import plan_stages
 from ..specs.deployment import Deployment
+from ..specs.jobs import SERVE_PORT, Dataset, Model
+from ..specs.pods import Manifest
 from .offline import SECRET, Resource, record
 from .program import compose
 from .resolve import Stack
+
+_AT_LAUNCH = "[computed:at-launch]"
 
 
 class Plan(NamedTuple):
@@ -19,6 +26,19 @@ class Plan(NamedTuple):
     @property
     def deployment(self) -> Deployment:
         return Deployment.model_validate(self.outputs["deployment"])
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        """Their names hold each stage's key, which the launcher works out from the content of its inputs."""
+        deployment = self.deployment
+        if not (workloads := deployment.workloads):
+            return []
+        model = Model(name=workloads.model, source=workloads.model, revision=_AT_LAUNCH)
+        dataset = (
+            Dataset(source=workloads.data.source, revision=_AT_LAUNCH, files=()) if workloads.data else None
+        )
+        stages = plan_stages(deployment, model, dataset, "tpu", ("0.0.0.0", SERVE_PORT))
+        return [manifest(deployment, stage, task_of(stage, 1), _AT_LAUNCH) for stage in stages]
 
     def as_json(self) -> dict[str, Any]:
         resources = [
@@ -35,7 +55,7 @@ class Plan(NamedTuple):
         ]
         return {
             "resources": resources,
-            "manifests": [],
+            "manifests": self.manifests,
             "outputs": self.outputs,
             "cost": self.stack.cost.model_dump(),
             "warnings": self.warnings,

@@ -8,8 +8,11 @@ from pulumi.runtime.config import get_config_env, get_config_secret_keys_env
 from ..components import GcsBucket, GkeRayCluster, MonitoringStack, TpuV6eSlice
 from ..components._base import after
 from ..launch.bundle import code_hash
+from ..specs.access import Access
 from ..specs.deployment import Deployment
 from ..specs.errors import InputError
+from .access import StackAccess
+from .launching import Launch
 from .resolve import Stack, resolve
 from .stack_file import PROJECT, StackConfig
 
@@ -67,4 +70,15 @@ def compose(stack: Stack, secrets: dict[str, pulumi.Output[str]]) -> None:
         storage=buckets[workloads.bucket].description.url if workloads and workloads.bucket else None,
         code_hash=code_hash(),
     )
-    pulumi.export("deployment", after(deployment.model_dump(mode="json", exclude_none=True), *ready))
+    output = deployment.model_dump(mode="json", exclude_none=True)
+    if cluster and workloads:
+        launch = Launch("launch", deployment, settings, cluster=cluster, buckets=buckets, needs=ready)
+        output = launch.output
+        ready.append(launch.config_map)
+        if launch.model_url:
+            pulumi.export("modelUrl", launch.model_url)
+    if settings.access != Access():
+        StackAccess(
+            "access", settings.access, cluster=cluster, buckets=buckets.values(), monitoring=monitoring
+        )
+    pulumi.export("deployment", after(output, *ready))

@@ -4,7 +4,6 @@ import contextlib
 import difflib
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -17,7 +16,7 @@ from ..specs.errors import Problem, refuse, suggest
 from ..specs.prices import Cost, estimate
 from ..specs.site import Site
 from ..specs.tpu import TpuPool
-from ..specs.workloads import Workloads, source_kind
+from ..specs.workloads import Workloads, anchor
 from .settings import SECRET_KEYS, Settings
 from .stack_file import PROJECT, StackConfig
 from .validation import validate
@@ -62,6 +61,8 @@ class _Resolver:
         settings = settings.model_copy(update={"workloads": self._workloads(settings)})
         cost = estimate(site.region, settings.cluster.system_pool, pools) if settings.cluster else Cost()
         self._check_budget(settings, cost)
+        self._check_launch(settings, pools)
+        self._check_access(settings)
         refuse(self.problems)
         secrets = frozenset(key for key in SECRET_KEYS if self.config.values.get(_PREFIX + key))
         return Stack(site, settings, secrets, cost, self.warnings)
@@ -216,16 +217,27 @@ class _Resolver:
         return workloads.model_copy(update=filled)
 
     def _anchor(self, path: str, source: str) -> str:
-        """A local path becomes absolute, so that it means the same to a job."""
-        if source_kind(source) != "local":
-            return source
-        with contextlib.suppress(OSError, RuntimeError):
-            if (location := (self.config.root / Path(source).expanduser()).absolute()).exists():
-                return str(location)
-        self._problem(
-            path, f"'{source}' is not in {self.config.root.absolute()}, nor a Hub name (owner/name)"
-        )
+        with self._checking(path):
+            return anchor(source, self.config.root)
         return source
+
+    def _check_launch(self, settings: Settings, pools: list[TpuPool]) -> None:
+        if settings.launch_on_up and not self.raw.get("workloads"):
+            self._problem("launchOnUp", "has nothing to launch; add `workloads`, or remove this")
+        if settings.wait_for_launch and not settings.launch_on_up:
+            self._problem("waitForLaunch", "has nothing to wait for; set launchOnUp too")
+        serve = settings.workloads and settings.workloads.serve
+        for pool in pools:
+            if serve and serve.pool == pool.name and (problem := serve.problem_on(pool)):
+                self._problem("workloads.serve.idleMinutes", problem)
+
+    def _check_access(self, settings: Settings) -> None:
+        groups = [m for m in (*settings.access.operators, *settings.access.viewers) if m.startswith("group:")]
+        if groups and settings.cluster and not settings.cluster.security_group:
+            self._problem(
+                "access",
+                f"GKE recognises {groups[0]} only through cluster.securityGroup; set that, or list its users",
+            )
 
     def _check_budget(self, settings: Settings, cost: Cost) -> None:
         if (limit := settings.max_hourly_usd) is None:

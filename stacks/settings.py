@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from ..specs.access import Access
 from ..specs.base import Positive, Spec
 from ..specs.bucket import GcsBucketArgs
 from ..specs.cluster import GkeRayClusterArgs
@@ -21,10 +22,15 @@ class Settings(Spec):
     """Have destroy refuse to delete the cluster and the buckets."""
     max_hourly_usd: Positive | None = None
     """Fail the preview if the stack can cost more than this at full size."""
+    launch_on_up: bool = False
+    """Have `pulumi up` start the launcher, whenever the deployment has changed."""
+    wait_for_launch: bool = False
+    """Have `pulumi up` wait for it, and fail if it does."""
+    access: Access = Access()
     cluster: GkeRayClusterArgs | None = None
     """Implied by any pool, and by monitoring and workloads."""
-    buckets: dict[str, GcsBucketArgs] = Field({}, max_length=50)
+    buckets: dict[str, GcsBucketArgs] = Field(default={}, max_length=50)
     """Default: one, `data`, if there are workloads."""
-    tpu_slices: dict[str, TpuV6eSliceArgs] = Field({}, max_length=256)
+    tpu_slices: dict[str, TpuV6eSliceArgs] = Field(default={}, max_length=256)
     monitoring: MonitoringStackArgs | None = None
     workloads: Workloads | None = None

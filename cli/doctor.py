@@ -1,0 +1,28 @@
+"""`sliceyard doctor`."""
+
+from rich.text import Text
+
+from ..launch.remote.doctor import examine
+from ..specs.errors import WorkError
+from ..stacks.resolve import resolve
+from ..stacks.stack_file import find_stack, read_stack
+from .output import err, out, print_json
+from .plan import plan_resolved
+
+_STYLES = {"ok": "green", "failed": "red", "unknown": "yellow"}
+
+
+def run(name: str, as_json: bool) -> None:
+    stack = resolve(read_stack(find_stack(name)))
+    # Local inputs are checked where they are now, not where they will be uploaded.
+    deployment = plan_resolved(stack).deployment.model_copy(update={"workloads": stack.settings.workloads})
+    findings = []
+    for finding in examine(deployment, stack.settings.cluster):
+        findings.append(finding)
+        label = (f"{finding.status:<8}", _STYLES[finding.status])
+        detail = f": {finding.message}" if finding.message else ""
+        (err if as_json else out).print(Text.assemble(label, finding.check, detail), soft_wrap=True)
+    if as_json:
+        print_json({"findings": [finding._asdict() for finding in findings]})
+    if failed := sum(finding.status == "failed" for finding in findings):
+        raise WorkError(f"{failed} of {len(findings)} checks.")

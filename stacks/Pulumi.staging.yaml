@@ -1,0 +1,14 @@
+# Two 4x4 Spot slices that scale from zero, so that one can train while the other serves.
+# Name your project with: pulumi config set gcp:project PROJECT_ID -s staging
+config:
+  sliceyard:zone: us-east5-b
+  sliceyard:buckets:
+    data: {}
+  sliceyard:tpuSlices:
+    main: {topology: 4x4, capacity: spot, minSlices: 0, maxSlices: 2}
+  sliceyard:monitoring: {}
+  sliceyard:workloads:
+    model: Qwen/Qwen3-4B-Instruct-2507
+    data: {source: HuggingFaceH4/ultrafeedback_binarized}
+    train: {pool: main, batchSize: 32}
+    serve: {pool: main}

@@ -1,0 +1,219 @@
+"""All that a launch needs in the cloud, and with `launchOnUp` the Job that starts it."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pulumi
+import pulumi_gcp as gcp
+import pulumi_kubernetes as k8s
+
+from ..components import GcsBucket, GkeRayCluster
+from ..components._base import Component, after
+from ..launch import images, launch_job
+from ..launch.bundle import bundle_sources
+from ..launch.manifests import MODEL_SERVICE, OWNER
+from ..launch.uploads import plan_uploads
+from ..specs.deployment import Deployment
+from ..specs.jobs import SERVE_PORT
+from . import rbac
+from .settings import Settings
+
+_LONGEST_WAIT_HOURS = 48
+
+
+class Launch(Component):
+    """`needs` are what jobs use. They are made before any job can start, and deleted after all have gone."""
+
+    def __init__(
+        self,
+        name: str,
+        deployment: Deployment,
+        settings: Settings,
+        *,
+        cluster: GkeRayCluster,
+        buckets: dict[str, GcsBucket],
+        needs: Sequence[pulumi.CustomResource],
+    ) -> None:
+        super().__init__("Launch", name, None)
+        assert deployment.workloads and deployment.workloads.bucket
+        self._cluster = cluster
+        self._bucket = buckets[deployment.workloads.bucket]
+
+        build_account = cluster.add_account("build")
+        permissions = self._create_identity(build_account, buckets)
+        workloads, uploads = plan_uploads(deployment.workloads, deployment.site, self._bucket.description.url)
+        files = [self._upload(path, pulumi.FileAsset(file)) for path, file in uploads.items()]
+        stages = [stage for stage in images.FOR_STAGE if getattr(workloads, stage)]
+        registry = cluster.description.registry
+        deployment = deployment.model_copy(
+            update={
+                "workloads": workloads,
+                "images": {
+                    image: images.reference(registry, image)
+                    for image in map(images.FOR_STAGE.__getitem__, stages)
+                },
+                "build_account": f"{cluster.description.name}-build@{cluster.site.project}.iam.gserviceaccount.com",
+            }
+        )
+        self.model_url = self._create_model_service(workloads.serve.expose) if workloads.serve else None
+        self.output = pulumi.Output.from_input(self.model_url).apply(
+            lambda url: deployment.model_copy(update={"model_url": url}).model_dump(
+                mode="json", exclude_none=True
+            )
+        )
+
+        # It holds nothing, so nothing ever replaces it. Deleting it deletes every job and service.
+        owner = k8s.core.v1.ConfigMap(
+            self._named("owner"),
+            metadata=self._metadata(OWNER),
+            opts=self._in_cluster([*needs, *permissions]),
+        )
+        spec = launch_job.job_spec(deployment)
+        self.config_map = k8s.core.v1.ConfigMap(
+            self._named("deployment"),
+            metadata=self._metadata(launch_job.CONFIG_MAP),
+            data={
+                launch_job.DEPLOYMENT_KEY: self.output.apply(json.dumps),
+                launch_job.JOB_KEY: json.dumps(spec),
+            },
+            opts=self._in_cluster([owner, self._upload_code(deployment), *files]),
+        )
+        if settings.launch_on_up:
+            self._create_job(deployment, spec, wait=settings.wait_for_launch)
+        self.register_outputs({})
+
+    def _metadata(self, name: str, **annotations: str) -> Any:
+        namespace, labels = self._cluster.namespace.metadata.name, self._cluster.site.labels
+        return {"name": name, "namespace": namespace, "labels": labels} | (
+            {"annotations": annotations} if annotations else {}
+        )
+
+    def _in_cluster(self, needs: Sequence[pulumi.Resource] = (), **options: Any) -> pulumi.ResourceOptions:
+        return self._child(provider=self._cluster.provider, depends_on=[*needs], **options)
+
+    def _create_identity(
+        self, build: gcp.serviceaccount.Account, buckets: dict[str, GcsBucket]
+    ) -> list[pulumi.CustomResource]:
+        """The launcher may start builds and jobs. A build may push images, and no more."""
+        cluster, site = self._cluster, self._cluster.site
+        account = cluster.add_account("run")
+
+        def in_project(label: str, role: str, member: pulumi.Input[str]) -> pulumi.CustomResource:
+            opts = self._child(depends_on=[cluster.apis["cloudresourcemanager"], cluster.apis["cloudbuild"]])
+            return gcp.projects.IAMMember(
+                self._named(label), project=site.project, role=role, member=member, opts=opts
+            )
+
+        def in_registry(label: str, role: str, member: pulumi.Input[str]) -> pulumi.CustomResource:
+            return gcp.artifactregistry.RepositoryIamMember(
+                self._named(label),
+                project=site.project,
+                location=site.region,
+                repository=cluster.registry.repository_id,
+                role=role,
+                member=member,
+                opts=self._child(),
+            )
+
+        rules = [
+            *rbac.VIEWING,
+            rbac.managing_ray("create", "delete"),
+            rbac.owning(OWNER),
+            rbac.rule("batch", ["jobs"], ["patch"]),
+            rbac.rule("", ["services"], ["patch"], MODEL_SERVICE),
+        ]
+        subject = {
+            "kind": "ServiceAccount",
+            "name": launch_job.ACCOUNT,
+            "namespace": cluster.description.namespace,
+        }
+        return [
+            in_project("build-logs", "roles/logging.logWriter", build.member),
+            in_registry("build-push", "roles/artifactregistry.writer", build.member),
+            in_project("start-builds", "roles/cloudbuild.builds.editor", account.member),
+            in_registry("find-images", "roles/artifactregistry.reader", account.member),
+            gcp.serviceaccount.IAMMember(
+                self._named("act-as-build"),
+                service_account_id=build.name,
+                role="roles/iam.serviceAccountUser",
+                member=account.member,
+                opts=self._child(),
+            ),
+            cluster.add_service_account(launch_job.ACCOUNT, account),
+            rbac.bind("launcher", rules, [subject], cluster.namespace, cluster, self),
+            *(
+                grant
+                for bucket in buckets.values()
+                for grant in (bucket.grant_write if bucket is self._bucket else bucket.grant_read)(
+                    "launcher", account.member
+                )
+            ),
+        ]
+
+    def _upload(
+        self, path: str, source: pulumi.Asset | pulumi.Archive, label: str | None = None
+    ) -> pulumi.CustomResource:
+        return gcp.storage.BucketObject(
+            self._named(label or path),
+            bucket=self._bucket.bucket.name,
+            name=path,
+            source=source,
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+
+    def _upload_code(self, deployment: Deployment) -> pulumi.CustomResource:
+        # The provider uploads an archive as a zip file.
+        assets = {
+            name: pulumi.FileAsset(source) if isinstance(source, Path) else pulumi.StringAsset(source)
+            for name, source in bundle_sources().items()
+        }
+        return self._upload(launch_job.shipped_bundle(deployment), pulumi.AssetArchive(assets), "code")  # pyright: ignore[reportArgumentType]
+
+    def _create_model_service(self, expose: str) -> pulumi.Input[str]:
+        """It has no selector: the launcher sets one, once a model has answered."""
+        cluster, site = self._cluster, self._cluster.site
+        spec: Any = {
+            "type": "ClusterIP",
+            "ports": [{"name": "http", "port": SERVE_PORT, "target_port": SERVE_PORT}],
+        }
+        annotations = {"pulumi.com/skipAwait": "true"}
+        host: pulumi.Input[str] = f"{MODEL_SERVICE}.{cluster.description.namespace}.svc"
+        if expose == "internal":
+            host = gcp.compute.Address(
+                self._named("model-address"),
+                name=f"{cluster.description.name}-model",
+                project=site.project,
+                region=site.region,
+                address_type="INTERNAL",
+                subnetwork=cluster.network.subnetwork,
+                labels=site.labels,
+                opts=self._child(depends_on=[cluster.apis["compute"]]),
+            ).address
+            spec |= {"type": "LoadBalancer", "load_balancer_ip": host}
+            annotations["networking.gke.io/load-balancer-type"] = "Internal"
+        service = k8s.core.v1.Service(
+            self._named("model"),
+            metadata=self._metadata(MODEL_SERVICE, **annotations),
+            spec=spec,
+            opts=self._in_cluster(),
+        )
+        return after(pulumi.Output.concat("http://", host, f":{SERVE_PORT}/v1"), service)
+
+    def _create_job(self, deployment: Deployment, spec: Any, *, wait: bool) -> None:
+        """It is named after the deployment, so a change to that starts a launch, and nothing else does."""
+        digest = hashlib.sha256(deployment.model_dump_json().encode()).hexdigest()[:10]
+        waiting = (
+            {"pulumi.com/timeoutSeconds": str(3600 * _LONGEST_WAIT_HOURS)}
+            if wait
+            else {"pulumi.com/skipAwait": "true"}
+        )
+        metadata = self._metadata(f"launch-{digest}", **waiting)
+        k8s.batch.v1.Job(
+            self._named("job"),
+            metadata=metadata | {"labels": metadata["labels"] | launch_job.LABELS},
+            spec=spec,
+            opts=self._in_cluster([self.config_map]),
+        )

@@ -1,0 +1,70 @@
+"""`--set`, and how a stack's file differs from what is deployed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..specs.deployment import Deployment
+from ..specs.errors import InputError, Problem, refuse, suggest
+from ..specs.workloads import Workloads, anchor
+from .settings import Settings
+from .validation import validate
+
+# These make cloud resources, so only `pulumi up` can change them.
+_DEPLOYED_ONLY = ("bucket", "serve.expose")
+
+
+def apply_overrides(deployment: Deployment, assignments: list[str]) -> Workloads:
+    """Each is KEY=VALUE, with a key under `workloads`. No value means the default."""
+    assert deployment.workloads
+    raw = deployment.workloads.model_dump(mode="json", exclude_none=True)
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        key = key.removeprefix("sliceyard:").removeprefix("workloads.")
+        *sections, name = key.split(".")
+        if not equals or len(sections) > 1:
+            raise InputError.at(f"--set {key}", "expected KEY=VALUE, as in train.learningRate=1e-5")
+        section = raw.get(sections[0]) if sections else raw
+        if not isinstance(section, dict):
+            stages = [stage for stage, value in raw.items() if isinstance(value, dict)]
+            raise InputError.at(
+                f"--set {key}", f"the deployed stack has no such stage; {suggest(sections[0], stages)}"
+            )
+        if key in _DEPLOYED_ONLY or isinstance(section.get(name), dict):
+            raise InputError.at(
+                f"--set {key}", "cannot be set for one launch; edit the stack and run `pulumi up`"
+            )
+        try:
+            section[name] = anchor(value) if key in ("model", "data.source") and value else value
+        except ValueError as error:
+            raise InputError.at(f"--set {key}", str(error)) from None
+    settings, problems = validate(Settings, {"workloads": raw}, "")
+    refuse(Problem(f"--set {where.removeprefix('workloads.')}", message) for where, message in problems)
+    workloads = settings.workloads
+    assert workloads
+    for stage, args in (("train", workloads.train), ("serve", workloads.serve)):
+        if args and args.pool not in deployment.pools:
+            raise InputError.at(
+                f"--set {stage}.pool", f"is not a deployed pool; {suggest(args.pool or '', deployment.pools)}"
+            )
+    if workloads.serve and (
+        problem := workloads.serve.problem_on(deployment.pools[str(workloads.serve.pool)])
+    ):
+        raise InputError.at("--set serve.idleMinutes", problem)
+    return workloads
+
+
+def differences(planned: Deployment, deployed: Deployment) -> list[str]:
+    # The plan cannot know an address that the cloud gives out.
+    ours, theirs = (item.model_dump(mode="json", exclude={"model_url"}) for item in (planned, deployed))
+    return list(_compare(ours, theirs, ""))
+
+
+def _compare(planned: Any, deployed: Any, path: str) -> Iterator[str]:
+    if isinstance(planned, dict) and isinstance(deployed, dict):
+        for key in planned | deployed:
+            yield from _compare(planned.get(key), deployed.get(key), f"{path}.{key}".lstrip("."))
+    elif planned != deployed:
+        here, there = (
+            "set" if isinstance(v, dict) else "unset" if v is None else v for v in (planned, deployed)
+        )
+        yield f"{path} is {here} here and {there} there"

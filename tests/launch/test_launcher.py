@@ -2,6 +2,7 @@ import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from sliceyard.launch import launcher
 from sliceyard.launch.stages import plan_stages
 from sliceyard.launch.targets import State
 from sliceyard.specs import storage
-from sliceyard.specs.errors import InputError, Problem
+from sliceyard.specs.errors import InputError, Problem, WorkError
 from sliceyard.specs.jobs import Dataset, Model, Report
 from support.planning import plan_settings
 from support.targets import ScriptedTarget, finish
@@ -35,14 +36,18 @@ class Rig:
             tpuSlices={"main": pool or {"topology": "2x4"}}, workloads=workloads
         ).deployment
         deployment = deployment.model_copy(update={"storage": str(self.folder), "code_hash": code})
-        return deployment.workloads, plan_stages(deployment, model, dataset, "cpu", self.target.serve_address)
+        return deployment, plan_stages(deployment, model, dataset, "cpu", self.target.serve_address)
 
     def keys(self, **changes):
         return {stage.name: stage.key for stage in self.plan(**changes)[1]}
 
-    def launch(self, on_progress=lambda *_: None, **changes):
-        workloads, stages = self.plan(**changes)
-        return list(launcher.Launcher(workloads, self.target, on_progress, poll_seconds=0.005).run(stages))
+    def launch(self, on_progress=lambda *_: None, only=(), redo_before=None, **changes):
+        deployment, stages = self.plan(**changes)
+        return list(
+            launcher.Launcher(deployment, self.target, on_progress, poll_seconds=0.005).run(
+                stages, only=only, redo_before=redo_before
+            )
+        )
 
     def statuses(self, **changes):
         return [outcome.status for outcome in self.launch(**changes)]
@@ -50,7 +55,7 @@ class Rig:
 
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
-    monkeypatch.setattr(launcher, "try_service", lambda url, job, prompts: {"url": url})
+    monkeypatch.setattr(launcher, "try_service", lambda url, job, prompts: {"reply": url})
     return Rig(tmp_path)
 
 
@@ -142,11 +147,11 @@ def test_two_launchers_share_one_attempt(rig):
                 finish(task)
                 rig.target.states[task] = State("ended")
 
-    workloads, stages = rig.plan()
+    deployment, stages = rig.plan()
     with ThreadPoolExecutor() as threads:
         launch = launcher.Launcher
         runs = [
-            threads.submit(list, launch(workloads, rig.target, finish_once_both_watch, 0.005).run(stages))
+            threads.submit(list, launch(deployment, rig.target, finish_once_both_watch, 0.005).run(stages))
             for _ in "ab"
         ]
     assert runs[0].result()[1].result == runs[1].result()[1].result
@@ -179,3 +184,67 @@ def test_the_service_comes_back_when_training_fails(rig):
     assert rig.statuses(train={"seed": 1}) == ["skipped", "failed"]
     [restored] = rig.target.live_tasks()
     assert restored.name == served.result["url"][:-1] + "2"
+
+
+def test_the_service_comes_back_even_if_the_launcher_that_stopped_it_died(rig):
+    def die(stage, progress):
+        if stage == "train":
+            raise KeyboardInterrupt
+
+    rig.launch()
+    rig.target.scripts["train"] = lambda task: State("running")
+    with pytest.raises(KeyboardInterrupt):
+        rig.launch(on_progress=die, train={"seed": 1})
+    assert rig.statuses(train={"seed": 1}, stallMinutes=0.001) == ["skipped", "failed"]
+    assert [task.stage for task in rig.target.live_tasks()] == ["serve"]
+
+
+SPARE = {"topology": "2x4", "maxSlices": 2}
+
+
+def test_with_a_spare_slice_the_old_service_stays_until_the_new_one_answers(rig):
+    rig.launch(pool=SPARE)
+    rig.target.events.clear()
+    rig.launch(pool=SPARE, train={"seed": 1})
+    assert rig.target.events == ["start train", "start serve", "stop serve"]
+    assert [task.name for task in rig.target.live_tasks()] == [rig.target.published]
+
+
+@pytest.mark.parametrize("pool", [SPARE, {"topology": "2x4"}], ids=["spare", "no spare"])
+def test_a_new_service_that_does_not_answer_leaves_the_old_model_serving(rig, monkeypatch, pool):
+    def mute(*_):
+        raise WorkError("no answer")
+
+    old = rig.launch(pool=pool)[-1].result["url"]
+    monkeypatch.setattr(launcher, "try_service", mute)
+    assert rig.statuses(pool=pool, code="2")[-1] == "failed"
+    [serving] = rig.target.live_tasks()
+    assert serving.name == rig.target.published and serving.name[:-1] == old[:-1]
+
+
+def test_a_job_with_other_settings_is_stopped_for_the_new_one(rig):
+    def die(stage, progress):
+        raise KeyboardInterrupt
+
+    rig.target.scripts["train"] = lambda task: State("running")
+    with pytest.raises(KeyboardInterrupt):
+        rig.launch(on_progress=die)
+    del rig.target.scripts["train"]
+    rig.launch(train={"seed": 1})
+    assert rig.target.events == ["start data", "start train", "stop train", "start train", "start serve"]
+
+
+def test_named_stages_run_alone_and_need_the_earlier_ones_finished(rig):
+    [refused] = rig.launch(only=["train"])
+    assert "launch it too" in str(refused.error) and rig.target.events == []
+    assert rig.statuses(only=["data"]) == ["done"]
+    assert rig.statuses(only=["train"]) == ["skipped", "done"]
+
+
+def test_force_runs_a_stage_again_from_the_start_and_only_once(rig):
+    rig.launch()
+    checkpoints = rig.folder / "runs/train" / rig.keys()["train"] / "checkpoints"
+    checkpoints.mkdir()
+    forced = {"only": ["train", "serve"], "redo_before": datetime.now(UTC)}
+    assert rig.statuses(**forced) == ["skipped", "done", "done"] and not checkpoints.exists()
+    assert rig.statuses(**forced) == ["skipped"] * 3

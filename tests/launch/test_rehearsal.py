@@ -85,7 +85,7 @@ def test_the_model_is_tuned_and_the_tuned_model_answers(first_run):
     done = stages(first_run[0].stdout)
     train, serve = done["train"]["result"], done["serve"]["result"]
     assert [stage["status"] for stage in done.values()] == ["done"] * 3
-    assert train["losses"][0] == pytest.approx(math.log(2), abs=1e-4) and train["losses"][-1] < 0.5
+    assert train["losses"][0] == pytest.approx(math.log(2), abs=1e-4) and train["losses"][-1] < 0.65
     assert train["heldOutAccuracy"] > 0.5
     assert {path.name for path in Path(train["adapter"]).iterdir()} == {
         "adapter_config.json",

@@ -1,10 +1,11 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from sliceyard.components import Reserved, TpuV6eSliceArgs
 from sliceyard.specs.cluster import is_below
 from sliceyard.specs.names import check_label, slug
-from hypothesis import given, strategies as st
 
 
 @pytest.mark.parametrize("written", ["2x4", "2X4", " 2 x 4 ", "2\N{MULTIPLICATION SIGN}4", "v6e-8"])

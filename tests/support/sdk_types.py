@@ -38,7 +38,8 @@ def problems(resource):
 
 
 def check(value, expected, path):
-    if value in (SECRET, UNKNOWN) or expected is typing.Any:
+    is_asset = expected in (pulumi.Asset, pulumi.Archive) and isinstance(value, dict)
+    if value in (SECRET, UNKNOWN) or expected is typing.Any or is_asset:
         return
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)
     if origin is typing.Union:

@@ -18,6 +18,7 @@ def finish(task, **result):
 class ScriptedTarget:
     backend = "cpu"
     serve_address = ("127.0.0.1", 1)
+    runs_services_side_by_side = True
 
     def __init__(self):
         self.states = {}
@@ -26,7 +27,7 @@ class ScriptedTarget:
         """Stage -> a function from the task to its state. By default jobs succeed and services serve."""
         self._lock = threading.Lock()
 
-    def start(self, task, pool):
+    def start(self, task, stage):
         with self._lock:
             if task not in self.states:
                 assert (Path(task.folder) / "job.json").exists()
@@ -53,4 +54,8 @@ class ScriptedTarget:
         return "first line\nlast line"
 
     def endpoint(self, task):
+        return task.name
+
+    def publish(self, task):
+        self.published = task.name
         return task.name

@@ -1,0 +1,130 @@
+"""`launch`, `status`, `logs`, `stop` and `open`, as the stack's operators and viewers."""
+
+import base64
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+
+import httpx
+import openai
+
+from support.commands import SLICEYARD
+
+
+@contextlib.contextmanager
+def in_background(stack, command, *arguments):
+    env = os.environ | stack.user_env()
+    with subprocess.Popen(
+        [SLICEYARD, command, stack.name, *arguments],
+        cwd=stack.folder,
+        env=env,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as run:
+        try:
+            yield run.stdout
+        finally:
+            run.send_signal(signal.SIGINT)
+    assert run.returncode == 0
+
+
+@contextlib.contextmanager
+def opened(stack, *arguments):
+    with in_background(stack, "open", *arguments, "--port", "0") as output:
+        yield re.search(r"http\S+", output.readline())[0], output
+
+
+def add_grafana(stack):
+    """What the chart would install."""
+    metadata = {"name": "monitoring-grafana", "namespace": "monitoring", "labels": {"app": "grafana"}}
+    container = {"name": "grafana", "image": "grafana", "ports": [{"containerPort": 3000}]}
+    parts = {
+        "Service": {"spec": {"selector": {"app": "grafana"}, "ports": [{"port": 80, "targetPort": 3000}]}},
+        "Secret": {"data": {"admin-password": base64.b64encode(b"generated").decode()}},
+        "Pod": {"spec": {"nodeName": "system-node-0", "containers": [container]}},
+    }
+    *_, pod = (
+        stack.plane.create({"apiVersion": "v1", "kind": kind, "metadata": metadata} | part)
+        for kind, part in parts.items()
+    )
+    stack.kubelet.start(pod)
+
+
+def test_a_day_with_a_deployed_stack(stack, settings, pairs):
+    settings |= {"launchOnUp": False, "monitoring": {}}
+    stack.up(**settings)
+    assert "Nothing has been launched" in stack.cli("status").stdout
+
+    first = stack.cli("launch")
+    assert first.returncode == 0 and "differs" not in first.stderr, first.stderr
+    assert "loss 0.6900 -> 0.5000 in 3 steps" in first.stdout and "org/tiny:tuned answered" in first.stdout
+    with in_background(stack, "status", "--watch", "--json") as output:
+        now = json.loads(output.readline())
+    assert now["pools"] == [
+        {"name": "main", "topology": "2x4", "maxSlices": 1, "intact": 1, "ready": 0, "incomplete": 0}
+    ]
+    assert (now["launch"]["state"], [task["phase"] for task in now["tasks"]]) == ("done", ["serving"])
+    assert "serve: done" in stack.cli("logs", user="viewer@example.com").stdout
+    assert "-submitter started" in stack.cli("logs", "train", "--follow").stdout
+
+    # The file moves on, and one launch overrides the deployed settings. The new adapter rolls out on the one slice.
+    settings["workloads"]["train"]["beta"] = 0.3
+    stack.write(**settings)
+    (stack.folder / "more $(pairs).jsonl").write_text(pairs.read_text() * 2)
+    with opened(stack, "model") as (url, _):
+        client = openai.OpenAI(base_url=url, api_key="none")
+
+        def ask():
+            return client.chat.completions.create(model="m", messages=[]).choices[0].message.content
+
+        before = ask()
+        second = stack.cli(
+            "launch", "--set", "train.learningRate=1e-4", "--set", "data.source=more $(pairs).jsonl", "--json"
+        )
+        assert ask() != before
+    assert "workloads.train.beta is 0.3 here and 0.1 there" in second.stderr
+    assert [stage["status"] for stage in json.loads(second.stdout)["stages"]] == [
+        "skipped",
+        "skipped",
+        "done",
+        "done",
+        "done",
+    ]
+    trained = [
+        json.loads(path.read_bytes())["job"]["settings"]
+        for path in stack.storage.glob("runs/train/*/record.json")
+    ]
+    assert sorted((run["learningRate"], run["beta"]) for run in trained) == [(2e-5, 0.1), (1e-4, 0.1)]
+    assert len(stack.list("RayService")) == 1
+
+    add_grafana(stack)
+    with opened(stack, "grafana", "--show-password") as (url, output):
+        assert httpx.get(url).text == "success from monitoring-grafana" and "generated" in output.readline()
+    with opened(stack, "ray") as (url, _):
+        assert httpx.get(url).text.endswith("-head")
+
+    stack.operator.scripts["data"] = "hold"
+    assert stack.cli("launch", "data", "--force", "--detach").returncode == 0
+    stack.until(lambda: stack.started().count("data") == 3)
+    assert "is running with other settings" in stack.cli("launch").stderr
+    assert stack.cli("stop").stdout.count("Stopped") == 3
+    assert stack.list("RayService") == stack.list("Pod", "ray.io/node-type") == []
+
+
+def test_what_goes_wrong_is_said_plainly(stack, settings):
+    stack.write(**settings)
+    assert f"Run: pulumi up -s {stack.name}" in stack.cli("status").stderr
+    stack.up(**settings | {"launchOnUp": False})
+    for done, code, words in [
+        (stack.cli("status", expired=True), 1, "Run: gcloud auth login --update-adc"),
+        (stack.cli("status", user="not-a-token"), 1, "Run: gcloud auth login --update-adc"),
+        (stack.cli("status", user="stranger@example.com"), 1, "add you to sliceyard:access"),
+        (stack.cli("launch", user="viewer@example.com"), 1, "cannot create resource"),
+        (stack.cli("launch", "trian"), 2, "did you mean 'train'?"),
+        (stack.cli("open"), 1, "The model is not running"),
+    ]:
+        assert done.returncode == code and words in done.stderr, done.stderr
+    assert stack.launches() == []

@@ -1,0 +1,96 @@
+"""Every object of every shipped stack, against the real API server and scheduler."""
+
+import json
+
+import pytest
+from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+from ray.serve.schema import ServeDeploySchema
+
+from sliceyard.stacks.stack_file import shipped_stacks
+from support import gke
+from support.kuberay import refusal
+from support.planning import plan_shipped
+from support.processes import until
+
+
+def bound(plane, pods):
+    """The node of each pod, once the scheduler has had its say. The pods are then removed."""
+    namespace = pods[0]["metadata"]["namespace"]
+
+    def decided():
+        found = plane.list("v1", "Pod", namespace, "trial")
+        return all(pod["spec"].get("nodeName") or pod["status"].get("conditions") for pod in found) and found
+
+    for pod in pods:
+        plane.create(
+            pod | {"metadata": pod["metadata"] | {"labels": pod["metadata"]["labels"] | {"trial": "1"}}}
+        )
+    placed = {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in until(decided)}
+    for pod in pods:
+        plane.delete(pod, gracePeriodSeconds=0)
+    return placed
+
+
+@pytest.mark.parametrize("name", sorted(shipped_stacks()))
+def test_every_object_is_accepted_and_every_pod_finds_its_node(plane, name):
+    plan = plan_shipped(name)
+    namespace = plan.deployment.cluster.namespace
+    for item in gke.objects(plan):
+        plane.create(item, dry_run=item["kind"] == "Job", exists_ok=item["metadata"]["name"] == "monitoring")
+        if item["metadata"].get("namespace") == "monitoring":
+            plane.delete(item)
+    until(lambda: len(plane.list("v1", "ServiceAccount", namespace)) == 3)
+    nodes = {node["metadata"]["name"]: node["metadata"]["labels"] for node in gke.nodes(plan)}
+    gke.add_nodes(plane, gke.nodes(plan))
+    try:
+        [config] = [item for item in gke.objects(plan) if item["metadata"]["name"] == "deployment"]
+        job = json.loads(config["data"]["job.json"])
+        assert bound(plane, [gke.pod("launcher", namespace, job["template"])])["launcher"].startswith(
+            "system"
+        )
+        assert [item["kind"] for item in plan.manifests] == ["RayJob", "RayJob", "RayService"]
+        for item in plan.manifests:
+            plane.create(item, dry_run=True)
+            assert refusal(item) is None
+            placed = bound(plane, list(gke.ray_pods(item).values()))
+            workers = [node for pod, node in placed.items() if "-worker-" in pod]
+            assert None not in placed.values() and len(set(workers)) == len(workers)
+            stage = getattr(plan.deployment.workloads, item["metadata"]["labels"]["sliceyard-stage"])
+            assert {nodes[node]["sliceyard-pool"] for node in workers} <= {getattr(stage, "pool", None)}
+            assert not any(
+                "cloud.google.com/gke-spot" in nodes[node] for node in set(placed.values()) - set(workers)
+            )
+        # The check can fail: without its toleration, a worker stays out.
+        worker = next(pod for name, pod in gke.ray_pods(plan.manifests[1]).items() if "-worker-" in name)
+        assert set(bound(plane, [worker | {"spec": worker["spec"] | {"tolerations": []}}]).values()) == {None}
+    finally:
+        gke.remove_nodes(plane)
+
+
+def test_a_misspelt_field_would_be_refused(plane):
+    job = plan_shipped("dev").manifests[1]
+    job["metadata"]["namespace"] = "default"
+    job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["numOfHost"] = 1
+    with pytest.raises(AssertionError, match="unknown field"):
+        plane.create(job, dry_run=True)
+
+
+@pytest.fixture(scope="module")
+def dev_service():
+    return plan_shipped("dev").manifests[-1]
+
+
+def test_the_service_has_haproxy_and_the_throughput_settings_on_every_pod(dev_service):
+    ServeDeploySchema.model_validate_json(dev_service["spec"]["serveConfigV2"])
+    for name, pod in gke.ray_pods(dev_service).items():
+        env = {variable["name"]: variable["value"] for variable in pod["spec"]["containers"][0]["env"]}
+        assert env["RAY_SERVE_ENABLE_HA_PROXY"] == env["RAY_SERVE_THROUGHPUT_OPTIMIZED"] == "1"
+        assert ("RAY_GRAFANA_HOST" in env) == name.endswith("-head")
+
+
+def test_rays_autoscaler_can_take_devs_service_to_zero_and_back(dev_service):
+    spec = dev_service["spec"]["rayClusterConfig"]
+    config = _derive_autoscaling_config_from_ray_cr({"metadata": dev_service["metadata"], "spec": spec})
+    workers = config["available_node_types"]["tpu"]
+    assert spec["enableInTreeAutoscaling"] and (workers["min_workers"], workers["max_workers"]) == (0, 1)
+    assert (workers["resources"]["TPU"], workers["resources"]["accelerator_type:TPU-V6E"]) == (8, 1)

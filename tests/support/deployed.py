@@ -1,0 +1,167 @@
+"""A stack as `pulumi up` would leave it, on the real control plane and the stand-ins."""
+
+import contextlib
+import io
+import itertools
+import json
+import os
+import threading
+import zipfile
+from pathlib import Path
+
+import httpx
+
+from sliceyard.launch import launch_job
+from sliceyard.specs import storage
+from sliceyard.stacks.plan import plan
+from sliceyard.stacks.resolve import resolve
+from sliceyard.stacks.stack_file import read_stack
+from support import gke
+from support.commands import sliceyard
+from support.google_cloud import PROJECT
+from support.kubelet import Kubelet
+from support.kuberay import KubeRay
+from support.processes import until
+
+_numbers = itertools.count()
+
+
+def make_bucket(name):
+    httpx.post(
+        f"{os.environ['STORAGE_EMULATOR_HOST']}/storage/v1/b?project={PROJECT}",
+        json={"name": name},
+        trust_env=False,
+    )
+
+
+def upload(inputs):
+    """What the provider does with a BucketObject."""
+
+    def content(asset):
+        return Path(asset["path"]).read_bytes() if "path" in asset else asset["text"].encode()
+
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, asset in inputs["source"].get("assets", {}).items():
+            archive.writestr(name, content(asset))
+    data = packed.getvalue() if "assets" in inputs["source"] else content(inputs["source"])
+    storage.write_bytes(storage.locate(f"gs://{inputs['bucket']}/{inputs['name']}"), data)
+
+
+class Deployed:
+    def __init__(self, plane, google, folder, python, env):
+        self.plane, self.google, self.folder = plane, google, folder
+        self.name = f"t{next(_numbers)}"
+        self.namespace = f"ray-{self.name}"
+        self.env = env | {
+            "SLICEYARD_POLL_SECONDS": "0.2",
+            "SSL_CERT_FILE": str(plane.certificate),
+            "HF_HOME": str(folder / "hf"),
+        }
+        self.kubelet = Kubelet(
+            plane,
+            self.namespace,
+            folder,
+            python,
+            self.env | google.environment(folder) | {"NO_GCE_CHECK": "true"},
+        )
+        self.operator = KubeRay(self.kubelet)
+        self._crash = None
+
+    @contextlib.contextmanager
+    def running(self):
+        stop = threading.Event()
+
+        def reconcile():
+            try:
+                while not stop.wait(0.15):
+                    self.kubelet.step()
+                    if self.operator:
+                        self.operator.step()
+            except Exception as error:
+                self._crash = error
+                raise
+
+        thread = threading.Thread(target=reconcile)
+        with self.kubelet:
+            thread.start()
+            try:
+                yield self
+            finally:
+                stop.set()
+                thread.join()
+                for pod in self.list("Pod"):
+                    self.plane.delete(pod, gracePeriodSeconds=0)
+                self.plane.delete(
+                    {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}
+                )
+                gke.remove_nodes(self.plane)
+
+    def write(self, **settings):
+        file = self.folder / f"Pulumi.{self.name}.yaml"
+        file.write_text(json.dumps({"config": {"gcp:project": PROJECT, **settings}}))
+        return file
+
+    def up(self, pools=None, **settings):
+        self.plan = plan(resolve(read_stack(self.write(**settings))))
+        self.storage = storage.locate(self.plan.deployment.storage)
+        self.google.clusters["us-east5-b", self.namespace] = f"127.0.0.1:{self.plane.port}"
+        make_bucket(self.plan.deployment.runs_bucket.name)
+        for resource in self.plan.resources:
+            if resource.type.endswith(":BucketObject"):
+                upload(resource.inputs)
+        self.add_nodes(pools)
+        for item in gke.objects(self.plan):
+            if not item["metadata"].get("namespace") or item["metadata"]["name"] == launch_job.CONFIG_MAP:
+                self.plane.delete(item) if item["kind"] != "Namespace" else None
+            self.plane.create(item, exists_ok=True)
+
+    def add_nodes(self, pools=None):
+        gke.add_nodes(self.plane, gke.nodes(self.plan, self.kubelet.port, pools))
+
+    def list(self, kind, labels=""):
+        version = {
+            "Job": "batch/v1",
+            "RayJob": "ray.io/v1",
+            "RayService": "ray.io/v1",
+            "RayCluster": "ray.io/v1",
+        }.get(kind, "v1")
+        return self.plane.list(version, kind, self.namespace, labels)
+
+    def until(self, condition, seconds=120):
+        def logs():
+            return "\n".join(self.kubelet.log(name).read_text() for name in self.kubelet.processes)
+
+        value = until(lambda: self._crash or condition(), seconds, logs)
+        assert not self._crash
+        return value
+
+    def launches(self):
+        return self.list("Job", "sliceyard-role=launcher")
+
+    def await_launches(self):
+        """Each launcher Job's ending, and the statuses of its stages."""
+
+        def ending(job):
+            return next(
+                (
+                    c["type"]
+                    for c in job["status"].get("conditions", [])
+                    if c["type"] in ("Complete", "Failed")
+                ),
+                None,
+            )
+
+        self.until(lambda: all(map(ending, self.launches())))
+        return [(ending(job), launch_job.read_status(job)) for job in self.launches()]
+
+    def started(self):
+        return [item["metadata"]["labels"]["sliceyard-stage"] for item in self.operator.seen.values()]
+
+    def user_env(self, user="operator@example.com", **login):
+        return self.env | self.google.environment(self.folder, user, **login)
+
+    def cli(self, command, *arguments, user="operator@example.com", **login):
+        return sliceyard(
+            command, self.name, *arguments, cwd=self.folder, env=self.user_env(user, **login), timeout=180
+        )

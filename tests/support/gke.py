@@ -1,0 +1,95 @@
+"""What GKE would make of a plan: its Nodes, and its objects on the API server."""
+
+import json
+
+from sliceyard.specs.tpu import MACHINES
+
+# What GKE leaves for pods, roughly.
+_ALLOCATABLE = 0.85
+
+
+def nodes(plan, kubelet_port=1, only=None):
+    """Every pool at its full size. The labels and taints are those that Google's documents give."""
+    for pool in (resource.inputs for resource in plan.resources if resource.type.endswith(":NodePool")):
+        config = pool["nodeConfig"]
+        labels = {"cloud.google.com/gke-nodepool": pool["name"], **config.get("labels", {})}
+        taints, chips = [], 0
+        if machine := MACHINES.get(config["machineType"]):
+            chips, cpus, memory = machine
+            topology = (
+                pool.get("placementPolicy", {}).get("tpuTopology") or {1: "1x1", 4: "2x2", 8: "2x4"}[chips]
+            )
+            labels |= {
+                "cloud.google.com/gke-tpu-accelerator": "tpu-v6e-slice",
+                "cloud.google.com/gke-tpu-topology": topology,
+            }
+            taints = [{"key": "google.com/tpu", "value": "present", "effect": "NoSchedule"}]
+        else:
+            cpus = int(config["machineType"].rpartition("-")[2])
+            memory = 4 * cpus
+        if config["spot"]:
+            labels["cloud.google.com/gke-spot"] = "true"
+        room = {
+            "cpu": int(cpus * _ALLOCATABLE),
+            "memory": f"{int(memory * _ALLOCATABLE)}Gi",
+            "ephemeral-storage": f"{config['diskSizeGb'] // 2}Gi",
+            "google.com/tpu": chips,
+            "pods": 32,
+        }
+        status = {
+            "capacity": room,
+            "allocatable": room,
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port}},
+        }
+        count = pool.get("nodeCount") or pool["autoscaling"]["maxNodeCount"]
+        for index in range(count if only is None or pool["name"] in only else 0):
+            metadata = {"name": f"{pool['name']}-node-{index}", "labels": labels}
+            yield {
+                "apiVersion": "v1",
+                "kind": "Node",
+                "metadata": metadata,
+                "spec": {"taints": taints},
+                "status": status,
+            }
+
+
+def add_nodes(plane, new_nodes):
+    for node in new_nodes:
+        plane.create(node, exists_ok=True)
+        plane.patch(node, {"spec": node["spec"]})  # Takes off the taint that admission puts on a new node.
+
+
+def remove_nodes(plane):
+    for node in plane.list("v1", "Node"):
+        plane.delete(node)
+
+
+def objects(plan):
+    """In the order of their registration, which is an order that their dependencies allow."""
+    for resource in plan.resources:
+        if resource.type.startswith("kubernetes:") and not resource.type.endswith(":Release"):
+            yield json.loads(json.dumps(resource.inputs).replace("[computed:address]", "10.0.0.9"))
+
+
+def ray_pods(item):
+    """The pods that KubeRay makes for a RayJob or a RayService, by name, less what it adds to them."""
+    spec, name = item["spec"], item["metadata"]["name"]
+    cluster = spec.get("rayClusterSpec") or spec["rayClusterConfig"]
+    templates = {f"{name}-head": ("head", cluster["headGroupSpec"]["template"])}
+    for group in cluster.get("workerGroupSpecs", []):
+        for index in range(group["replicas"] * group["numOfHosts"]):
+            templates[f"{name}-worker-{index}"] = ("worker", group["template"])
+    if "submitterPodTemplate" in spec:
+        templates[f"{name}-submitter"] = (None, spec["submitterPodTemplate"])
+    return {
+        name: pod(name, item["metadata"]["namespace"], template, role)
+        for name, (role, template) in templates.items()
+    }
+
+
+def pod(name, namespace, template, role=None):
+    labels = template["metadata"]["labels"] | ({"ray.io/node-type": role} if role else {})
+    metadata = template["metadata"] | {"name": name, "namespace": namespace, "labels": labels}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}

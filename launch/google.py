@@ -51,7 +51,7 @@ def client(kind: type[C], api: str) -> C:
 def explaining(what: str) -> Iterator[None]:
     try:
         yield
-    except (auth_errors.DefaultCredentialsError, auth_errors.RefreshError, exceptions.Unauthorized):
+    except (auth_errors.DefaultCredentialsError, auth_errors.RefreshError, auth_errors.OAuthError, exceptions.Unauthorized):
         raise WorkError(f"Your Google credentials are missing or have expired. Run: {LOGIN}") from None
     except exceptions.GoogleAPICallError as error:
         raise WorkError(f"{what} failed: {error.message}") from None

@@ -19,8 +19,7 @@ _KINDS: dict[str, Any] = {
 
 def leftovers(site: Site, cluster: str) -> Iterator[str]:
     for kind, client in _KINDS.items():
-        request = {"project": site.project, "return_partial_success": True}
-        for scope, listed in google.client(client, "compute").aggregated_list(request, **google.PATIENT):
+        for scope, listed in google.client(client, "compute").aggregated_list(project=site.project, **google.PATIENT):
             for item in getattr(listed, kind.replace("-", "_")):
                 # A load balancer has no labels, but names its Service, whose namespace is the cluster's name.
                 is_ours = (

@@ -1,9 +1,14 @@
+import json
+
+import pulumi
+import pulumi_gcp as gcp
 import pytest
+from google.protobuf.json_format import ParseError
 
 from sliceyard.stacks.offline import record
 from sliceyard.stacks.program import compose
 from sliceyard.stacks.stack_file import shipped_stacks
-from support import sdk_types
+from support import gke_messages, inventory, sdk_types
 from support.planning import Planned, plan_settings, plan_shipped
 
 
@@ -64,3 +69,117 @@ def test_an_empty_stack_plans_nothing_and_a_bucket_needs_no_cluster():
 def test_protect_covers_the_cluster_and_the_buckets():
     planned = Planned(plan_settings(protect="true", cluster={}, buckets={"data": {"disposable": True}}))
     assert {r.name for r in planned.resources if r.options.get("protect")} == {"cluster-gke", "data-bucket"}
+
+
+def test_an_upgrade_renames_and_replaces_nothing(shipped):
+    recorded = json.loads((inventory.FOLDER / f"{shipped.stack.site.stack}.json").read_text())
+    assert list(inventory.breaks(recorded, shipped.resources)) == []
+    assert inventory.inventory(shipped.resources).keys() - recorded.keys() == set(), inventory.__doc__
+
+
+def test_that_check_sees_a_rename_and_a_replacement():
+    def pool(name, spot=False, **options):
+        opts = pulumi.ResourceOptions(**options)
+        return record(
+            lambda: gcp.container.NodePool(name, cluster="c", node_config={"spot": spot}, opts=opts), "dev"
+        ).resources
+
+    recorded = inventory.inventory(pool("old"))
+    assert "needs an alias" in next(inventory.breaks(recorded, pool("new")))
+    assert "replaced, for nodeConfig.spot" in next(inventory.breaks(recorded, pool("old", spot=True)))
+    assert list(inventory.breaks(recorded, pool("new", aliases=[pulumi.Alias(name="old")]))) == []
+
+
+def test_gkes_own_messages_accept_the_cluster_and_the_pools(shipped):
+    planned = Planned(shipped)
+    assert gke_messages.cluster(planned["cluster-gke"].inputs).addons_config.ray_operator_config.enabled
+    for pool in planned.of_kind("NodePool"):
+        assert gke_messages.node_pool(pool.inputs).config.workload_metadata_config.mode.name == "GKE_METADATA"
+    with pytest.raises(ParseError, match="COMPAKT"):
+        gke_messages.node_pool(pool.inputs | {"placementPolicy": {"type": "COMPAKT"}})
+
+
+def test_jobs_are_deleted_before_all_that_they_use(shipped):
+    planned = Planned(shipped)
+    pools = {name for pool in shipped.deployment.pools.values() for name in pool.node_pools}
+    used = {
+        "cluster-system",
+        "cluster-nat",
+        "cluster-namespace",
+        "cluster-workload",
+        "data-jobs-write-objects",
+    }
+    assert pools | used <= planned.waits_for("launch-owner")
+    assert {"launch-owner", "launch-code", "launch-start-builds"} <= planned.waits_for("launch-deployment")
+    assert "data" not in planned["launch-owner"].inputs
+
+
+def test_only_dev_launches_on_up_and_up_does_not_wait_for_it(shipped):
+    jobs = Planned(shipped).of_kind("Job")
+    expected = [{"pulumi.com/skipAwait": "true"}] if shipped.stack.site.stack == "dev" else []
+    assert [job.inputs["metadata"]["annotations"] for job in jobs] == expected
+
+
+def test_wait_for_launch_makes_it_wait():
+    workloads = {"model": "a/b", "data": {"source": "a/c"}}
+    [job] = Planned(plan_settings(launchOnUp="true", waitForLaunch="true", workloads=workloads)).of_kind(
+        "Job"
+    )
+    assert list(job.inputs["metadata"]["annotations"]) == ["pulumi.com/timeoutSeconds"]
+
+
+def test_staging_has_two_4x4_slices_that_scale_from_zero():
+    pools = [
+        pool.inputs
+        for pool in Planned(plan_shipped("staging")).of_kind("NodePool")
+        if "placementPolicy" in pool.inputs
+    ]
+    assert [
+        (pool["placementPolicy"]["tpuTopology"], pool["autoscaling"]["minNodeCount"]) for pool in pools
+    ] == [("4x4", 0)] * 2
+
+
+def test_prod_is_regional_protected_reserved_and_privately_reachable():
+    prod = plan_shipped("prod")
+    planned = Planned(prod)
+    assert (
+        planned["cluster-gke"].inputs["location"],
+        planned["cluster-gke"].inputs["deletionProtection"],
+    ) == ("us-east5", True)
+    for name in ("serving", "training-0"):
+        assert (
+            planned[name].inputs["nodeConfig"]["reservationAffinity"]["consumeReservationType"]
+            == "SPECIFIC_RESERVATION"
+        )
+    service = planned["launch-model"].inputs
+    assert service["metadata"]["annotations"]["networking.gke.io/load-balancer-type"] == "Internal"
+    assert planned["launch-model-address"].inputs["addressType"] == "INTERNAL"
+    assert (
+        prod.outputs["modelUrl"]
+        == prod.deployment.model_url
+        == f"http://{service['spec']['loadBalancerIP']}:8000/v1"
+    )
+
+
+def test_builds_have_an_account_of_their_own_that_can_only_push_and_log():
+    dev = plan_shipped("dev")
+    member = f"serviceAccount:{dev.deployment.build_account}"
+    roles = {resource.inputs["role"] for resource in dev.resources if resource.inputs.get("member") == member}
+    assert roles == {"roles/logging.logWriter", "roles/artifactregistry.writer"}
+
+
+def test_two_stacks_in_one_project_share_nothing_that_destroy_removes():
+    def identities(name):
+        settings = {
+            "tpuSlices": {"main": {"topology": "2x4"}},
+            "workloads": {"model": "a/b", "serve": {"expose": "internal"}},
+            "access": {"operators": ["a@example.com"], "viewers": ["b@example.com"]},
+        }
+        for resource in Planned(plan_settings(name=name, **settings)).resources:
+            inputs = resource.inputs
+            if not resource.type.startswith("gcp:") or inputs.get("disableOnDestroy") is False:
+                continue
+            named = [inputs.get(key) for key in ("name", "accountId", "repositoryId", "cluster", "bucket")]
+            yield resource.type, json.dumps(inputs if "role" in inputs else named)
+
+    assert set(identities("one")) & set(identities("two")) == set()

@@ -102,7 +102,8 @@ class Deployed:
         file.write_text(json.dumps({"config": {"gcp:project": PROJECT, **settings}}))
         return file
 
-    def up(self, pools=None, **settings):
+    def prepare(self, pools=None, **settings):
+        """What is outside Kubernetes."""
         self.plan = plan(resolve(read_stack(self.write(**settings))))
         self.storage = storage.locate(self.plan.deployment.storage)
         self.google.clusters["us-east5-b", self.namespace] = f"127.0.0.1:{self.plane.port}"
@@ -110,14 +111,14 @@ class Deployed:
         for resource in self.plan.resources:
             if resource.type.endswith(":BucketObject"):
                 upload(resource.inputs)
-        self.add_nodes(pools)
-        for item in gke.objects(self.plan):
-            if not item["metadata"].get("namespace") or item["metadata"]["name"] == launch_job.CONFIG_MAP:
-                self.plane.delete(item) if item["kind"] != "Namespace" else None
-            self.plane.create(item, exists_ok=True)
-
-    def add_nodes(self, pools=None):
         gke.add_nodes(self.plane, gke.nodes(self.plan, self.kubelet.port, pools))
+
+    def up(self, pools=None, **settings):
+        self.prepare(pools, **settings)
+        for item in gke.objects(self.plan):
+            if item["kind"].startswith("ClusterRole"):  # Stacks have a cluster each, but tests share one.
+                self.plane.delete(item)
+            self.plane.create(item, exists_ok=item["metadata"].get("namespace") != self.namespace)
 
     def list(self, kind, labels=""):
         version = {

@@ -38,6 +38,8 @@ class Google(ThreadingHTTPServer):
             "ct6e-standard-4t": ["us-east5-b"],
         }
         self.images, self.builds, self.build_result = set(), [], "SUCCESS"
+        self.buckets = {}
+        """None: someone else has that name."""
         self.failures = []
         """Statuses to answer the next requests with."""
         self.strays = []
@@ -77,12 +79,28 @@ class Google(ThreadingHTTPServer):
             r"/compute/v1/projects/P/zones/([^/]+)/instances": self._instances,
             r"/compute/v1/projects/P/aggregated/(\w+)": self._aggregated,
         }
+        if path.startswith("/storage/v1/b"):
+            return (
+                self._create_bucket(json.loads(body))
+                if method == "POST"
+                else self._bucket(path.rpartition("/")[2])
+            )
         if f"/projects/{PROJECT}/" not in path:
             raise Refusal(403, "The caller does not have permission")
         for pattern, route in routes.items():
             if match := re.fullmatch(pattern.replace("/P/", f"/{PROJECT}/"), path):
                 return route(query, *match.groups())
         raise Refusal(404, f"No route for {path}")
+
+    def _create_bucket(self, bucket):
+        if self.buckets.setdefault(bucket["name"], bucket) is not bucket:
+            raise Refusal(409, "The requested bucket name is not available")
+        return bucket
+
+    def _bucket(self, name):
+        if _found(self.buckets, name) is None:
+            raise Refusal(403, "The caller does not have permission")
+        return self.buckets[name]
 
     def _services(self, query):
         assert query["filter"] == "state:ENABLED"
@@ -196,7 +214,7 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._send(
                     400, {"error": "invalid_grant", "error_description": "Token has been expired or revoked."}
                 )
-            if not self.headers.get("Authorization"):
+            if not self.headers.get("Authorization") and not url.path.startswith("/storage"):
                 raise Refusal(401, "Request is missing required authentication credential")
             if self.server.failures:
                 raise Refusal(self.server.failures.pop(0), "Injected")

@@ -1,0 +1,78 @@
+"""Each manifest's entry point, as written, on a local Ray: code from the bundle, and all else in the bucket."""
+
+import json
+import math
+
+import openai
+import pytest
+
+from sliceyard.launch.attempts import read_report, task_of
+from sliceyard.launch.bundle import bundle_path, zipped_bundle
+from sliceyard.launch.inputs import resolve_dataset
+from sliceyard.launch.manifests import manifest
+from sliceyard.launch.model_copy import check_model, copy_model
+from sliceyard.launch.rehearsal.cluster import local_cluster
+from sliceyard.launch.stages import plan_stages
+from sliceyard.specs import storage
+from support.deployed import make_bucket, upload
+from support.planning import plan_settings
+from support.processes import until
+
+
+def test_data_train_and_serve(google, tiny_model, pairs, tmp_path):
+    train = {"batchSize": 4, "maxSteps": 4, "checkpointEverySteps": 1, "learningRate": 3e-3}
+    workloads = {"model": str(tiny_model), "data": {"source": str(pairs)}, "train": train, "serve": {}}
+    plan = plan_settings(name="entry", tpuSlices={"main": {"topology": "2x4"}}, workloads=workloads)
+    deployment = plan.deployment
+    make_bucket(deployment.runs_bucket.name)
+    for resource in plan.resources:
+        if resource.type.endswith(":BucketObject"):
+            upload(resource.inputs)
+    model, _ = copy_model(*check_model(deployment), deployment.storage, lambda _: None)
+    # The bucket's mount, which only a node can provide.
+    code = tmp_path / bundle_path(deployment.code_hash)
+    storage.write_bytes(code, zipped_bundle())
+    env = {"PYTHONPATH": str(code), "TMPDIR": str(tmp_path)}
+
+    with local_cluster(deployment.pools.values(), tmp_path / "ray.log", env) as target:
+        ray = target._client
+        stages = plan_stages(
+            deployment, model, resolve_dataset(deployment.workloads.data), "cpu", target.serve_address
+        )
+        for stage in stages:
+            task = task_of(stage, 1)
+            storage.write(storage.locate(task.folder) / "job.json", stage.job)
+            spec = manifest(deployment, stage, task, "uid")["spec"]
+            [head] = (spec.get("rayClusterSpec") or spec["rayClusterConfig"])["headGroupSpec"]["template"][
+                "spec"
+            ]["containers"]
+            assert {"name": "PYTHONPATH", "value": f"/buckets/data/{code.relative_to(tmp_path)}"} in head[
+                "env"
+            ]
+            if stage.name != "serve":
+                job = ray.submit_job(entrypoint=spec["entrypoint"])
+                until(lambda job=job: ray.get_job_status(job).is_terminal(), 600)
+                result = read_report(task).result
+                assert result, ray.get_job_logs(job)[-6000:]
+        assert result["losses"][0] == pytest.approx(math.log(2), abs=1e-4) and stages[1].has_products()
+        checkpoints = storage.locate(stages[1].job.output) / "checkpoints"
+        assert {path.name for path in checkpoints.iterdir()} >= {"4"}
+
+        # This is how KubeRay deploys a RayService. Only the address differs, to stay on loopback.
+        host, port = target.serve_address
+        config = json.loads(spec["serveConfigV2"]) | {
+            "proxy_location": "HeadOnly",
+            "http_options": {"host": host, "port": port},
+        }
+        ray._do_request("PUT", "/api/serve/applications/", json_data=config).raise_for_status()
+
+        def settled():
+            application = ray._do_request("GET", "/api/serve/applications/").json()["applications"]["model"]
+            return application["status"] in ("RUNNING", "DEPLOY_FAILED") and application
+
+        assert (application := until(settled, 600))["status"] == "RUNNING", application["message"]
+        client = openai.OpenAI(base_url=f"http://{host}:{port}/v1", api_key="none")
+        answer = client.chat.completions.create(
+            model=model.tuned_name, messages=[{"role": "user", "content": "Say 1"}], max_tokens=4
+        )
+        assert answer.usage.completion_tokens > 0

@@ -1,0 +1,163 @@
+"""The real KubeRay operator and the real Kubernetes provider, when they are on PATH."""
+
+import json
+import os
+import re
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import pytest
+
+from support.commands import tool
+from support.kuberay import succeed
+from support.processes import running, serving
+from support.providers import pulumi_project
+
+
+class RayDashboards(BaseHTTPRequestHandler):
+    """The operator's HTTP proxy. It answers for every head's dashboard, so that no name is ever looked up."""
+
+    def do_GET(self):
+        url, stack = urlsplit(self.path), self.server.stack
+        if self.command == "PUT":
+            self.server.deployed[url.hostname] = json.loads(
+                self.rfile.read(int(self.headers["Content-Length"]))
+            )
+        if job_id := re.fullmatch(r"/api/jobs/(.+)", url.path):
+            [job] = [job for job in stack.list("RayJob") if job["status"]["jobId"] == job_id[1]]
+            submitters = stack.list("Pod", f"batch.kubernetes.io/job-name={job['metadata']['name']}")
+            for pod in submitters:
+                if pod["status"]["phase"] == "Running":
+                    assert job["spec"]["entrypoint"] in pod["spec"]["containers"][0]["args"][-1]
+                    succeed(job["spec"]["entrypoint"])
+                    stack.kubelet.end(pod, 0)
+            reply = {
+                "status": "SUCCEEDED"
+                if any(pod["status"]["phase"] == "Succeeded" for pod in submitters)
+                else "RUNNING"
+            }
+        else:
+            applications = self.server.deployed.get(url.hostname, {}).get("applications", [])
+            reply = {
+                "applications": {application["name"]: {"status": "RUNNING"} for application in applications}
+            }
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(reply).encode())
+
+    do_PUT = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+class Endpoints:
+    """The real controller refuses loopback addresses. The operator only counts these, and never calls one."""
+
+    def __init__(self, stack):
+        self.stack = stack
+
+    def step(self):
+        for service in self.stack.list("Service"):
+            selector = ",".join(
+                f"{key}={value}" for key, value in service["spec"].get("selector", {}).items()
+            )
+            if service["metadata"]["name"].endswith("-serve-svc") and self.stack.list("Pod", selector):
+                metadata = {key: service["metadata"][key] for key in ("name", "namespace")}
+                endpoints = {"metadata": metadata, "subsets": [{"addresses": [{"ip": "192.0.2.1"}]}]}
+                self.stack.plane.http.post(
+                    f"/api/v1/namespaces/{self.stack.namespace}/endpoints", json=endpoints
+                )
+
+
+@pytest.fixture
+def operated(stack, tmp_path):
+    program = tool("kuberay-operator")
+    stack.operator = Endpoints(stack)
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), RayDashboards)) as proxy:
+        proxy.stack, proxy.deployed = stack, {}
+        flags = ["--metrics-addr=0", "--health-probe-bind-address=0", "--enable-leader-election=false"]
+        env = {
+            "KUBECONFIG": str(stack.plane.kubeconfig),
+            "HTTP_PROXY": f"http://127.0.0.1:{proxy.server_port}",
+        }
+        with running(
+            [program, *flags, f"--watch-namespace={stack.namespace}"], tmp_path / "operator.log", env=env
+        ):
+            yield stack
+
+
+def test_the_operator_runs_our_jobs_and_service_and_lets_them_go(operated, settings):
+    stack = operated
+    stack.up(**settings)
+    [(ending, status)] = stack.await_launches()
+    assert ending == "Complete", status
+    assert [job["status"]["jobDeploymentStatus"] for job in stack.list("RayJob")] == ["Complete"] * 2
+    stack.until(lambda: len(stack.list("RayCluster")) == 1)  # The jobs have freed theirs.
+
+    [front] = [service for service in stack.list("Service") if service["metadata"]["name"] == "model"]
+    behind = stack.list("Pod", ",".join(f"{key}={value}" for key, value in front["spec"]["selector"].items()))
+    assert sorted(pod["metadata"]["labels"]["ray.io/node-type"] for pod in behind) == ["head", "worker"]
+    for pod in behind:
+        containers = {container["name"]: container for container in pod["spec"]["containers"]}
+        if worker := containers.get("ray-worker"):
+            assert (
+                pod["spec"]["nodeName"] == "main-node-0" and "accelerator_type:TPU-V6E" in worker["args"][0]
+            )
+        else:
+            assert "autoscaler" in containers and pod["spec"]["serviceAccountName"] == "workload"
+
+    stack.plane.delete(
+        {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "launch-owner", "namespace": stack.namespace},
+        },
+        propagationPolicy="Foreground",
+    )
+    stack.until(lambda: not any(stack.list(kind) for kind in ("RayJob", "RayService", "RayCluster")))
+    stack.until(lambda: not stack.list("Pod", "sliceyard-stage"))
+
+
+def test_up_and_destroy_with_the_real_provider_as_well(operated, settings, tmp_path):
+    """Only Google and the containers are stand-ins. The chart is left out, as its repository is not on loopback."""
+    stack = operated
+    tool("pulumi-resource-kubernetes")
+    plugin = tmp_path / "gke-gcloud-auth-plugin"
+    credential = {
+        "apiVersion": "client.authentication.k8s.io/v1beta1",
+        "kind": "ExecCredential",
+        "status": {"token": "admin"},
+    }
+    plugin.write_text(f"#!/bin/sh\necho '{json.dumps(credential)}'\n")
+    plugin.chmod(0o755)
+    settings |= {"cluster": {"name": stack.namespace}, "waitForLaunch": True}
+    settings["workloads"]["data"]["source"] = str(tmp_path / "pairs.jsonl")
+    stack.name = "dev"
+    stack.prepare(**settings)
+
+    with pulumi_project(tmp_path / "project", stand_in_for=["gcp"]) as pulumi:
+        pulumi.cloud.endpoint = f"127.0.0.1:{stack.plane.port}"
+        pulumi.env |= {
+            "PATH": f"{tmp_path}:{os.environ['PATH']}",
+            "SSL_CERT_FILE": str(stack.plane.certificate),
+        }
+        file = pulumi.folder / "stacks/Pulumi.dev.yaml"
+        salt = next(line for line in file.read_text().splitlines() if line.startswith("encryptionsalt"))
+        file.write_text(f"{salt}\nconfig: {json.dumps({'gcp:project': 'test-project', **settings})}\n")
+
+        pulumi.run("preview")
+        pulumi.up()
+        [(ending, _)], [service] = stack.await_launches(), stack.list("RayService")
+        assert ending == "Complete"
+        # The launcher has set the Service's selector and annotated the Job. Neither is drift.
+        pulumi.run("up", "--yes", "--skip-preview", "--expect-no-changes")
+
+        pulumi.run("config", "set", "--path", "workloads.train.learningRate", "1e-4")
+        pulumi.up()
+        [successor] = stack.list("RayService")
+        assert successor["metadata"]["name"] != service["metadata"]["name"] and len(stack.list("RayJob")) == 3
+
+        pulumi.run("destroy", "--yes", "--skip-preview")
+        assert pulumi.state() == []
+    assert stack.namespace not in [item["metadata"]["name"] for item in stack.plane.list("v1", "Namespace")]

@@ -1,0 +1,45 @@
+import pytest
+
+from sliceyard.specs.errors import InputError
+from sliceyard.stacks.overrides import apply_overrides, differences
+from support.planning import plan_shipped
+
+
+@pytest.fixture(scope="module")
+def dev():
+    return plan_shipped("dev").deployment
+
+
+def test_values_are_read_as_their_settings_type_and_none_means_the_default(dev):
+    changed = apply_overrides(
+        dev, ["train.learningRate=1e-4", "workloads.train.maxSteps = 7", "serve.idleMinutes="]
+    )
+    assert (changed.train.learning_rate, changed.train.max_steps, changed.serve.idle_minutes) == (
+        1e-4,
+        7,
+        None,
+    )
+    assert differences(dev.model_copy(update={"workloads": changed}), dev) == [
+        "workloads.train.learningRate is 0.0001 here and 2e-05 there",
+        "workloads.train.maxSteps is 7 here and unset there",
+        "workloads.serve.idleMinutes is unset here and 60.0 there",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("assignment", "words"),
+    [
+        ("train.learningRat=1", "--set train.learningRat: unknown key; did you mean 'learningRate'"),
+        ("trian.beta=1", "did you mean 'train'"),
+        ("train.beta=high", "expected a number"),
+        ("train.beta", "expected KEY=VALUE"),
+        ("train.pool=other", "is not a deployed pool"),
+        ("serve.expose=internal", "run `pulumi up`"),
+        ("train=", "run `pulumi up`"),
+        ("model=", "is required"),
+        ("data.source=absent.jsonl", "nor a Hub name"),
+    ],
+)
+def test_a_wrong_override_is_named(dev, assignment, words):
+    with pytest.raises(InputError, match=words):
+        apply_overrides(dev, [assignment])

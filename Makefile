@@ -4,9 +4,10 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 RESOLVE := $(BIN)/uv pip compile --quiet --no-annotate --no-header
 LOCK_IMAGE := $(RESOLVE) --python-version 3.12 --python-platform x86_64-manylinux_2_36
+export PATH := $(PATH):$(CURDIR)/.tools/bin
 DECLARED := pyproject.toml requirements.txt constraints.txt
 
-.PHONY: install plan rehearse test test-slow lint check-locks benchmark lock
+.PHONY: install plan rehearse test test-slow control-plane lint check-locks benchmark lock
 
 install: .venv/.base
 
@@ -21,6 +22,12 @@ test: .venv/.test .venv/.launcher
 
 test-slow: .venv/.test .venv/.launcher .venv/.reference
 	$(BIN)/pytest -m slow $(ARGS)
+
+# etcd and the Kubernetes servers for tests/cloud.
+control-plane: .tools/bin/kube-apiserver
+
+.tools/bin/kube-apiserver:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge kubernetes-server=1.34 etcd
 
 lint: .venv/.rehearse .venv/.lint
 	$(BIN)/ruff check .

@@ -22,9 +22,7 @@ def run(file: str, as_json: bool) -> None:
         elif tally.kept <= _PAIRS_SHOWN:
             parts = [(message["role"], message["content"]) for message in pair.prompt]
             for label, text in (*parts, ("chosen", pair.chosen), ("rejected", pair.rejected)):
-                out.print(
-                    f"{label:>9}: {printable(' '.join(text.split()))}", no_wrap=True, overflow="ellipsis"
-                )
+                out.print(f"{label:>9}: {printable(' '.join(text.split()))}", no_wrap=True, overflow="ellipsis")
             out.print()
     tally.require(1, file)
     summary = tally.summary()

@@ -61,9 +61,7 @@ def data(
     data.run(file, as_json)
 
 
-Stages = Annotated[
-    list[str] | None, typer.Argument(metavar="[STAGE]...", help="data, train or serve. Default: all.")
-]
+Stages = Annotated[list[str] | None, typer.Argument(metavar="[STAGE]...", help="data, train or serve. Default: all.")]
 
 
 @app.command()
@@ -96,16 +94,10 @@ def launch(
     stages: Stages = None,
     assignments: Annotated[
         list[str] | None,
-        typer.Option(
-            "--set", metavar="KEY=VALUE", help="For this launch only, as in train.learningRate=1e-5."
-        ),
+        typer.Option("--set", metavar="KEY=VALUE", help="For this launch only, as in train.learningRate=1e-5."),
     ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Run these stages again even if they are finished.")
-    ] = False,
-    detach: Annotated[
-        bool, typer.Option("--detach", help="Return once the launcher has been started.")
-    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Run these stages again even if they are finished.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Return once the launcher has been started.")] = False,
     as_json: Json = False,
 ) -> None:
     """Start the launcher in the deployed cluster, and watch it."""
@@ -129,9 +121,7 @@ def status(
 @app.command()
 def logs(
     stack: Stack,
-    stage: Annotated[
-        str | None, typer.Argument(metavar="[STAGE]", help="Default: the launcher's own.")
-    ] = None,
+    stage: Annotated[str | None, typer.Argument(metavar="[STAGE]", help="Default: the launcher's own.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
 ) -> None:
     """Print the log of the newest launch, or of a stage."""
@@ -151,12 +141,8 @@ def stop(stack: Stack, stages: Stages = None) -> None:
 @app.command("open")
 def open_port(
     stack: Stack,
-    what: Annotated[
-        Literal["model", "ray", "grafana"], typer.Argument(metavar="[model|ray|grafana]")
-    ] = "model",
-    port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="Default: its own. 0: any free one.")
-    ] = None,
+    what: Annotated[Literal["model", "ray", "grafana"], typer.Argument(metavar="[model|ray|grafana]")] = "model",
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: its own. 0: any free one.")] = None,
     show_password: Annotated[bool, typer.Option("--show-password", help="Print Grafana's password.")] = False,
 ) -> None:
     """Bring the model's endpoint, Ray's dashboard or Grafana to a local port."""

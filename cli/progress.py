@@ -41,9 +41,7 @@ class Display:
         if outcome.status == "failed":
             self.line(outcome.name, f"failed after {outcome.seconds:.0f} s", "red")
             return
-        ending = (
-            f"done in {outcome.seconds:.0f} s" if outcome.status == "done" else "skipped, as it is finished"
-        )
+        ending = f"done in {outcome.seconds:.0f} s" if outcome.status == "done" else "skipped, as it is finished"
         self.line(outcome.name, ending, "green")
         for line in _describe(outcome.result):
             self.line("", line)

@@ -17,15 +17,11 @@ def run(stack: str, data: str | None, model: str | None, folder: Path, keep: boo
     plan = plan_stack(stack)
     warn(plan.warnings)
     pools = ", ".join(f"{pool.name} (v6e {pool.shape.topology})" for pool in plan.deployment.pools.values())
-    display.line(
-        "plan", f"{plan.stack.site.stack}: {len(plan.resources)} resources; pools: {pools or 'none'}", "green"
-    )
+    display.line("plan", f"{plan.stack.site.stack}: {len(plan.resources)} resources; pools: {pools or 'none'}", "green")
     if data and Path(data).is_file():
         check_start(data, MOST_ROWS)
     if data:
-        display.line(
-            "data", f"a rehearsal reads the first {MOST_ROWS} rows at most, and cuts long texts", "dim"
-        )
+        display.line("data", f"a rehearsal reads the first {MOST_ROWS} rows at most, and cuts long texts", "dim")
 
     with rehearse(plan.deployment, folder, display.progress, model=model, data=data) as rehearsal:
         warn(rehearsal.notes)
@@ -35,9 +31,7 @@ def run(stack: str, data: str | None, model: str | None, folder: Path, keep: boo
             outcomes.append(outcome)
         if as_json:
             fields = ("name", "status", "seconds", "result")
-            print_json(
-                {"stages": [{field: getattr(outcome, field) for field in fields} for outcome in outcomes]}
-            )
+            print_json({"stages": [{field: getattr(outcome, field) for field in fields} for outcome in outcomes]})
         if error := outcomes[-1].error:
             raise error
         if keep and outcomes[-1].name == "serve":

@@ -36,9 +36,7 @@ def _check_stages(deployed: Deployed, stages: list[str]) -> None:
             raise InputError.at(stage, f"is not a deployed stage; {suggest(stage, known)}")
 
 
-def launch(
-    name: str, stages: list[str], assignments: list[str], force: bool, detach: bool, as_json: bool
-) -> None:
+def launch(name: str, stages: list[str], assignments: list[str], force: bool, detach: bool, as_json: bool) -> None:
     stack, deployed = _connect(name)
     _check_stages(deployed, stages)
     request = Request(
@@ -49,14 +47,13 @@ def launch(
     if changed := differences(plan_resolved(stack).deployment, deployed.deployment):
         warn(
             [
-                f"the stack here differs from what is deployed: {'; '.join(changed)}. This launches what is deployed; `pulumi up` deploys the changes."
+                f"the stack here differs from what is deployed: {'; '.join(changed)}. "
+                "This launches what is deployed; `pulumi up` deploys the changes."
             ]
         )
     job = launches.start_or_join(deployed, request)
     display = Display(err if as_json else out)
-    display.line(
-        "launch", f"{job} runs in the cluster, and goes on if you leave. Stop it with: sliceyard stop {name}"
-    )
+    display.line("launch", f"{job} runs in the cluster, and goes on if you leave. Stop it with: sliceyard stop {name}")
     ended: tuple[Any, ...] = ()
     try:
         for status in [] if detach else launches.follow(deployed, job, POLL_SECONDS):
@@ -89,8 +86,7 @@ def status(name: str, watch: bool, as_json: bool) -> None:
 def _print_status(now: dict[str, Any], *, clear: bool) -> None:
     lines = [
         f"Pool {pool['name']} (v6e {pool['topology']}): {pool['intact']} of at most {pool['maxSlices']} slices intact, "
-        f"{pool['ready']} ready for work"
-        + (f", {pool['incomplete']} missing hosts" if pool["incomplete"] else "")
+        f"{pool['ready']} ready for work" + (f", {pool['incomplete']} missing hosts" if pool["incomplete"] else "")
         for pool in now["pools"]
     ]
     if launch := now["launch"]:
@@ -102,8 +98,7 @@ def _print_status(now: dict[str, Any], *, clear: bool) -> None:
         lines.append("Nothing has been launched.")
     for task in now["tasks"]:
         lines.append(
-            f"{task['name']}: {task['phase']}"
-            + (f" at {now['modelUrl']}" if task["phase"] == "serving" else "")
+            f"{task['name']}: {task['phase']}" + (f" at {now['modelUrl']}" if task["phase"] == "serving" else "")
         )
     lines += [f"Pod {pod['pod']} is Pending: {pod['why']}" for pod in now["pending"]]
     if clear:
@@ -122,9 +117,7 @@ def logs(name: str, stage: str | None, follow: bool) -> None:
         pod = launches.newest_pod(deployed, jobs[-1]) if jobs else None
     if pod is None or pod["status"].get("phase") == "Pending":
         kept = f"{deployed.deployment.storage}/runs"
-        raise WorkError(
-            f"No pod of {stage or 'the launcher'} has started. Logs of earlier runs are under {kept}."
-        )
+        raise WorkError(f"No pod of {stage or 'the launcher'} has started. Logs of earlier runs are under {kept}.")
     with contextlib.suppress(KeyboardInterrupt):
         for text in deployed.kube.log(pod, follow=follow):
             sys.stdout.write(text)
@@ -137,11 +130,7 @@ def stop(name: str, stages: list[str]) -> None:
     stopped = 0
     for stopped, what in enumerate(launches.stop(deployed, stages), 1):  # noqa: B007
         out.print(f"Stopped {what}")
-    out.print(
-        "Checkpoints are kept, and `sliceyard launch` resumes from them."
-        if stopped
-        else "Nothing was running."
-    )
+    out.print("Checkpoints are kept, and `sliceyard launch` resumes from them." if stopped else "Nothing was running.")
 
 
 def open_port(name: str, what: str, port: int | None, show_password: bool) -> None:

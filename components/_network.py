@@ -22,9 +22,7 @@ class Network(NamedTuple):
 
 
 def attach_network(existing: ExistingNetwork) -> Network:
-    return Network(
-        existing.name, existing.subnetwork, _ranges(existing.pods_range, existing.services_range), {}
-    )
+    return Network(existing.name, existing.subnetwork, _ranges(existing.pods_range, existing.services_range), {})
 
 
 def _ranges(pods: str | None, services: str | None) -> gcp.container.ClusterIpAllocationPolicyArgs:
@@ -33,9 +31,7 @@ def _ranges(pods: str | None, services: str | None) -> gcp.container.ClusterIpAl
     )
 
 
-def create_network(
-    name: str, site: Site, named: Callable[[str], str], opts: pulumi.ResourceOptions
-) -> Network:
+def create_network(name: str, site: Site, named: Callable[[str], str], opts: pulumi.ResourceOptions) -> Network:
     network = gcp.compute.Network(
         named("network"), name=name, project=site.project, auto_create_subnetworks=False, opts=opts
     )

@@ -98,9 +98,7 @@ class GcsBucket(Component):
         )
 
     def _find(self, name: str, site: Site) -> "gcp.storage.outputs.GetBucketsBucketResult | None":
-        listing = gcp.storage.get_buckets(
-            prefix=name, project=site.project, opts=pulumi.InvokeOptions(parent=self)
-        )
+        listing = gcp.storage.get_buckets(prefix=name, project=site.project, opts=pulumi.InvokeOptions(parent=self))
         found = next((bucket for bucket in listing.buckets or [] if bucket.name == name), None)
         if found and (found.labels or {}).get(STACK_LABEL) != site.slug:
             raise InputError.at(
@@ -113,9 +111,7 @@ class GcsBucket(Component):
         return found
 
 
-def _lifecycle_rules(
-    args: GcsBucketArgs, versioning: bool
-) -> "list[gcp.storage.BucketLifecycleRuleArgsDict]":
+def _lifecycle_rules(args: GcsBucketArgs, versioning: bool) -> "list[gcp.storage.BucketLifecycleRuleArgsDict]":
     rules: list[gcp.storage.BucketLifecycleRuleArgsDict] = [
         {
             "action": {"type": "Delete"},

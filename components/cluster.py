@@ -75,9 +75,7 @@ class GkeRayCluster(Component):
         self.network = (
             attach_network(args.network)
             if args.network
-            else create_network(
-                self._cloud_name, site, self._named, self._child(depends_on=[self.apis["compute"]])
-            )
+            else create_network(self._cloud_name, site, self._named, self._child(depends_on=[self.apis["compute"]]))
         )
         self.registry = self._create_registry()
         self.node_account = self.add_account("nodes")
@@ -103,9 +101,7 @@ class GkeRayCluster(Component):
         self.workload_member = self.workload_account.member
         self.service_account = self.add_service_account(_WORKLOAD_ACCOUNT, self.workload_account)
         given = {"HF_TOKEN": hf_token, "WANDB_API_KEY": wandb_api_key}
-        self.secrets = {
-            env: self._create_secret(env, value) for env, value in given.items() if value is not None
-        }
+        self.secrets = {env: self._create_secret(env, value) for env, value in given.items() if value is not None}
 
         self.description = Cluster(
             name=self._cloud_name,
@@ -197,9 +193,7 @@ class GkeRayCluster(Component):
                 "gcp_public_cidrs_access_enabled": False,
             },
             enable_shielded_nodes=True,
-            authenticator_groups_config={"security_group": args.security_group}
-            if args.security_group
-            else None,
+            authenticator_groups_config={"security_group": args.security_group} if args.security_group else None,
             workload_identity_config={"workload_pool": f"{self.site.project}.svc.id.goog"},
             logging_config={"enable_components": ["SYSTEM_COMPONENTS", "WORKLOADS"]},
             addons_config={
@@ -238,9 +232,7 @@ class GkeRayCluster(Component):
         endpoint = self.cluster.control_plane_endpoints_config.dns_endpoint_config.endpoint
         return endpoint.apply(lambda host: _kubeconfig(self._cloud_name, host))
 
-    def add_service_account(
-        self, name: str, account: gcp.serviceaccount.Account
-    ) -> k8s.core.v1.ServiceAccount:
+    def add_service_account(self, name: str, account: gcp.serviceaccount.Account) -> k8s.core.v1.ServiceAccount:
         """A Kubernetes account in the namespace, whose pods act as `account`."""
         # The identity pool comes with the project's first cluster, so the member is taken from the cluster.
         pool = self.cluster.workload_identity_config.workload_pool

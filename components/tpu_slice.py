@@ -35,9 +35,7 @@ class TpuV6eSlice(Component):
         self.node_pools = [self._create_node_pool(index, cluster) for index in range(len(pool.node_pools))]
         self.register_outputs({"nodePools": [node_pool.name for node_pool in self.node_pools]})
 
-    def _create_node_pool(
-        self, index: int, cluster: GkeRayCluster | ExistingCluster
-    ) -> gcp.container.NodePool:
+    def _create_node_pool(self, index: int, cluster: GkeRayCluster | ExistingCluster) -> gcp.container.NodePool:
         pool, site = self.description, cluster.site
         return gcp.container.NodePool(
             pool.node_pools[index],

@@ -17,9 +17,7 @@ _LOG_LINES_SHOWN = 25
 
 def task_of(stage: Stage, number: int) -> Task:
     # Short: KubeRay's names for multi-host workers break past 35 characters.
-    return Task(
-        stage.name, f"{stage.name}-{stage.key[:10]}-{number}", f"{stage.job.output}/attempts/{number}"
-    )
+    return Task(stage.name, f"{stage.name}-{stage.key[:10]}-{number}", f"{stage.job.output}/attempts/{number}")
 
 
 def read_report(task: Task) -> Report:
@@ -98,9 +96,7 @@ def watch(
             )
         if not is_waiting and minutes > limits.stall_minutes:
             fix = "If it is only slow, raise workloads.stallMinutes."
-            raise _give_up(
-                task, target, f"made no progress in {limits.stall_minutes:g} minutes", state.detail, fix
-            )
+            raise _give_up(task, target, f"made no progress in {limits.stall_minutes:g} minutes", state.detail, fix)
         time.sleep(poll_seconds)
 
 

@@ -20,10 +20,7 @@ def bundle_sources() -> dict[str, Path | str]:
 
 
 def _contents() -> dict[str, bytes]:
-    return {
-        name: it.read_bytes() if isinstance(it, Path) else it.encode()
-        for name, it in bundle_sources().items()
-    }
+    return {name: it.read_bytes() if isinstance(it, Path) else it.encode() for name, it in bundle_sources().items()}
 
 
 def code_hash() -> str:

@@ -19,9 +19,7 @@ Files = dict[str, Path | UPath]
 
 def model_files(source: str) -> Files:
     with reading(source):
-        return {
-            path.name: path for path in storage.locate(source).iterdir() if any(map(path.match, MODEL_FILES))
-        }
+        return {path.name: path for path in storage.locate(source).iterdir() if any(map(path.match, MODEL_FILES))}
 
 
 def data_files(settings: DataArgs) -> Files:
@@ -36,9 +34,7 @@ def data_files(settings: DataArgs) -> Files:
 
 
 def content_hash(files: Files) -> str:
-    return hashlib.sha256(
-        repr(sorted((name, _checksum(path)) for name, path in files.items())).encode()
-    ).hexdigest()
+    return hashlib.sha256(repr(sorted((name, _checksum(path)) for name, path in files.items())).encode()).hexdigest()
 
 
 def _checksum(path: Path | UPath) -> str:

@@ -17,9 +17,7 @@ from ..specs.errors import WorkError
 C = TypeVar("C")
 
 LOGIN = "gcloud auth login --update-adc"
-is_passing = retry.if_exception_type(
-    exceptions.TooManyRequests, exceptions.ServerError, requests.ConnectionError
-)
+is_passing = retry.if_exception_type(exceptions.TooManyRequests, exceptions.ServerError, requests.ConnectionError)
 # Options for a call that is safe to repeat. Most of the clients' methods would not try again by themselves.
 PATIENT: dict[str, Any] = {
     "retry": retry.Retry(is_passing, initial=0.5, timeout=120),
@@ -51,7 +49,12 @@ def client(kind: type[C], api: str) -> C:
 def explaining(what: str) -> Iterator[None]:
     try:
         yield
-    except (auth_errors.DefaultCredentialsError, auth_errors.RefreshError, auth_errors.OAuthError, exceptions.Unauthorized):
+    except (
+        auth_errors.DefaultCredentialsError,
+        auth_errors.RefreshError,
+        auth_errors.OAuthError,
+        exceptions.Unauthorized,
+    ):
         raise WorkError(f"Your Google credentials are missing or have expired. Run: {LOGIN}") from None
     except exceptions.GoogleAPICallError as error:
         raise WorkError(f"{what} failed: {error.message}") from None

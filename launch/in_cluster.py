@@ -99,11 +99,7 @@ def main() -> int:
     for outcome in _launch(deployment, request, kube, announcer):
         announcer.outcome(outcome)
         if outcome.error:
-            return (
-                launch_job.EXIT_WRONG_INPUT
-                if isinstance(outcome.error, InputError)
-                else launch_job.EXIT_FAILED
-            )
+            return launch_job.EXIT_WRONG_INPUT if isinstance(outcome.error, InputError) else launch_job.EXIT_FAILED
     return 0
 
 

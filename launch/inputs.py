@@ -40,9 +40,7 @@ def resolve_model(source: str, *, prefer_cache: bool = False) -> tuple[Model, Ar
             cached = try_to_load_from_cache(source, "config.json") if prefer_cache else None
             config = Path(cached if isinstance(cached, str) else hf_hub_download(source, "config.json"))
         # The cache keeps each commit's files in a folder named after it.
-        return Model(name=source, source=source, revision=config.parent.name), read_architecture(
-            config, source
-        )
+        return Model(name=source, source=source, revision=config.parent.name), read_architecture(config, source)
     folder = storage.locate(source)
     with reading(source):
         architecture = read_architecture(folder / "config.json", source)

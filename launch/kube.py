@@ -45,9 +45,7 @@ class Kube:
 
     @classmethod
     def from_outside(cls, host: str, token: Callable[[], str], namespace: str) -> "Kube":
-        configuration: Any = client.Configuration(
-            host=f"https://{host}", ssl_ca_cert=os.environ.get("SSL_CERT_FILE")
-        )
+        configuration: Any = client.Configuration(host=f"https://{host}", ssl_ca_cert=os.environ.get("SSL_CERT_FILE"))
         configuration.refresh_api_key_hook = lambda it: it.api_key.update(BearerToken=f"Bearer {token()}")
         configuration.refresh_api_key_hook(configuration)
         return cls(configuration, namespace, _TRIES_ATTENDED)
@@ -93,9 +91,7 @@ class Kube:
         """Of its first container. Empty if that has not started."""
         query = {"container": pod["spec"]["containers"][0]["name"], "follow": follow}
         query |= {"tailLines": tail} if tail else {}
-        response = self._call(
-            "GET", "pods", pod["metadata"]["name"], part="/log", query=query, tolerated=(400, 404)
-        )
+        response = self._call("GET", "pods", pod["metadata"]["name"], part="/log", query=query, tolerated=(400, 404))
         try:
             for chunk in response.stream() if response else []:
                 yield chunk.decode(errors="replace")

@@ -121,9 +121,7 @@ def job_spec(deployment: Deployment) -> Manifest:
 
 def with_request(spec: Manifest, request: Request) -> Manifest:
     spec = copy.deepcopy(spec)
-    spec["template"]["spec"]["containers"][0]["env"].append(
-        pods.variable(REQUEST_ENV, request.model_dump_json())
-    )
+    spec["template"]["spec"]["containers"][0]["env"].append(pods.variable(REQUEST_ENV, request.model_dump_json()))
     return spec
 
 

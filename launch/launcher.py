@@ -46,9 +46,7 @@ class Launcher:
         self._target = target
         self._on_progress = on_progress
         self._poll_seconds = poll_seconds
-        self._services = Services(
-            deployment, target, lambda message: on_progress("serve", Progress(message=message))
-        )
+        self._services = Services(deployment, target, lambda message: on_progress("serve", Progress(message=message)))
         self._sample_prompts: list[Any] = []
 
     def run(
@@ -58,9 +56,7 @@ class Launcher:
 
         With `only`, stages before those must be finished already, and stages after them are left alone.
         """
-        last = max(
-            (index for index, stage in enumerate(stages) if not only or stage.name in only), default=-1
-        )
+        last = max((index for index, stage in enumerate(stages) if not only or stage.name in only), default=-1)
         for stage in stages[: last + 1]:
             started = time.monotonic()
             try:
@@ -89,9 +85,7 @@ class Launcher:
     def _require_finished(self, stage: Stage) -> tuple[Status, dict[str, Any]]:
         if record := records.read_record(stage):
             return "skipped", record.result
-        raise InputError.at(
-            stage.name, "has not run with these settings, and later stages need it; launch it too"
-        )
+        raise InputError.at(stage.name, "has not run with these settings, and later stages need it; launch it too")
 
     def _compute(self, stage: Stage, redo_before: datetime | None) -> tuple[Status, dict[str, Any]]:
         self._stop_superseded(stage)
@@ -114,14 +108,10 @@ class Launcher:
                 stage.key,
                 stage.pool and stage.pool.shape,
             ):
-                self._on_progress(
-                    stage.name, Progress(message=f"stopping {task.name}, which has other settings")
-                )
+                self._on_progress(stage.name, Progress(message=f"stopping {task.name}, which has other settings"))
                 self._target.stop(task)
 
-    def _serve(
-        self, stage: Stage, job: ServeJob, redo_before: datetime | None
-    ) -> tuple[Status, dict[str, Any]]:
+    def _serve(self, stage: Stage, job: ServeJob, redo_before: datetime | None) -> tuple[Status, dict[str, Any]]:
         """A record says that a service once ran. Only the target knows whether it runs now."""
         started = time.monotonic()
         record = records.read_record(stage)

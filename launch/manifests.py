@@ -25,9 +25,7 @@ _SERVE_ENV = {"RAY_SERVE_ENABLE_HA_PROXY": "1", "RAY_SERVE_THROUGHPUT_OPTIMIZED"
 
 
 def owned_by(owner_uid: str) -> list[Manifest]:
-    return [
-        {"apiVersion": "v1", "kind": "ConfigMap", "name": OWNER, "uid": owner_uid, "blockOwnerDeletion": True}
-    ]
+    return [{"apiVersion": "v1", "kind": "ConfigMap", "name": OWNER, "uid": owner_uid, "blockOwnerDeletion": True}]
 
 
 def manifest(deployment: Deployment, stage: Stage, task: Task, owner_uid: str) -> Manifest:
@@ -107,9 +105,7 @@ def _ray_cluster(deployment: Deployment, stage: Stage, labels: dict[str, str]) -
         },
     }
     if stage.pool:
-        group = pods.worker_group(
-            cluster, stage.pool, deployment.images[image], env, least=int(not sleeps), most=1
-        )
+        group = pods.worker_group(cluster, stage.pool, deployment.images[image], env, least=int(not sleeps), most=1)
         spec["workerGroupSpecs"] = [group | {"template": finish(group["template"])}]
     if sleeps:
         # With no worker running, Ray's autoscaler knows only the resources that the group declares.

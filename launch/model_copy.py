@@ -29,14 +29,11 @@ def check_model(deployment: Deployment) -> tuple[Model, list[str]]:
     if source_kind(model.source) == "hub":
         with asking_hub(model.source):
             listed = [
-                file.rfilename
-                for file in HfApi().model_info(model.source, revision=model.revision).siblings or []
+                file.rfilename for file in HfApi().model_info(model.source, revision=model.revision).siblings or []
             ]
     else:
         listed = [path.name for path in storage.locate(model.source).iterdir()]
-    files = sorted(
-        name for name in listed if "/" not in name and any(fnmatch.fnmatch(name, p) for p in MODEL_FILES)
-    )
+    files = sorted(name for name in listed if "/" not in name and any(fnmatch.fnmatch(name, p) for p in MODEL_FILES))
     if not any(name.endswith(".safetensors") for name in files):
         raise InputError.at(model.name, "has no .safetensors weights; choose a model that has")
     if "chat_template.jinja" not in files and not _has_inline_template(model, files):

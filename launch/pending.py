@@ -44,9 +44,7 @@ def is_ready(item: Manifest) -> bool:
 
 
 def has_condition(item: Manifest, kind: str) -> bool:
-    return any(
-        c["type"] == kind and c["status"] == "True" for c in item.get("status", {}).get("conditions", [])
-    )
+    return any(c["type"] == kind and c["status"] == "True" for c in item.get("status", {}).get("conditions", []))
 
 
 def why_pending(kube: Kube, pod: Manifest) -> str:
@@ -60,9 +58,7 @@ def explain(pod: Manifest, events: list[Manifest]) -> str:
     status = pod.get("status", {})
     if is_unscheduled(pod):
         # The autoscaler knows more than the scheduler. After a failure it backs off, and tries again.
-        scaling = [
-            e for e in events if e.get("reason") in ("FailedScaleUp", "TriggeredScaleUp", "NotTriggerScaleUp")
-        ]
+        scaling = [e for e in events if e.get("reason") in ("FailedScaleUp", "TriggeredScaleUp", "NotTriggerScaleUp")]
         failures = [event for event in scaling if event["reason"] == "FailedScaleUp"]
         for source in (*failures[-1:], *scaling[-1:], *status.get("conditions", [])):
             message = source.get("message", "").lower()

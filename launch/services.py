@@ -17,9 +17,7 @@ class Services:
         self._target = target
         self._announce = announce
         # In storage, so that the service comes back even if this launcher does not.
-        self._displaced = (
-            storage.locate(str(deployment.storage)) / "runs" / f"displaced-{deployment.site.slug}.json"
-        )
+        self._displaced = storage.locate(str(deployment.storage)) / "runs" / f"displaced-{deployment.site.slug}.json"
 
     def make_room_for(self, stage: Stage) -> None:
         if not (holders := self._holders(stage)):
@@ -43,7 +41,8 @@ class Services:
             elif running.key == stage.key:
                 return True
         for task, running in self._holders(stage) if self._target.runs_services_side_by_side else services:
-            self._displace(task, running)
+            if running.key != stage.key:  # Another launcher may have started this very service just now.
+                self._displace(task, running)
         return False
 
     def switch_to(self, task: Task) -> str:
@@ -71,9 +70,7 @@ class Services:
         if (pool := stage.pool) is None:
             return []
         services = live_stages(self._target, "serve")
-        on_pool = [
-            (task, running) for task, running in services if running.pool and running.pool.name == pool.name
-        ]
+        on_pool = [(task, running) for task, running in services if running.pool and running.pool.name == pool.name]
         return on_pool if len(on_pool) >= pool.max_slices else []
 
     def _displace(self, task: Task, running: Stage) -> None:

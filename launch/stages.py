@@ -61,9 +61,7 @@ def plan_stages(
         """The key covers the stage before it too. A setting at None is left out, so that new ones can be added."""
         decisive = settings.model_dump(mode="json", exclude=ignored, exclude_none=True)
         before = stages[-1].key if stages else None
-        identity = json.dumps(
-            [stage, VERSIONS[stage], decisive, model.revision, before, inputs], sort_keys=True
-        )
+        identity = json.dumps([stage, VERSIONS[stage], decisive, model.revision, before, inputs], sort_keys=True)
         return f"{root}/runs/{stage}/{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
     if (data := workloads.data) and dataset:

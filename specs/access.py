@@ -14,12 +14,8 @@ _KINDS = {"user": "user", "group": "group", "serviceaccount": "serviceAccount"}
 def _check_member(member: str) -> str:
     kind, _, email = member.strip().rpartition(":")
     kind = kind or ("serviceAccount" if email.endswith(".gserviceaccount.com") else "user")
-    if kind.lower() not in _KINDS or not re.fullmatch(
-        r"[\w.+'-]{1,64}@[\w-]+(\.[\w-]+)+", email := email.strip()
-    ):
-        raise ValueError(
-            f"{show(member)} is not a member; write user:EMAIL, group:EMAIL or serviceAccount:EMAIL"
-        )
+    if kind.lower() not in _KINDS or not re.fullmatch(r"[\w.+'-]{1,64}@[\w-]+(\.[\w-]+)+", email := email.strip()):
+        raise ValueError(f"{show(member)} is not a member; write user:EMAIL, group:EMAIL or serviceAccount:EMAIL")
     return f"{_KINDS[kind.lower()]}:{email}"
 
 

@@ -40,9 +40,7 @@ class Architecture(NamedTuple):
     def tensor_parallelism(self, devices: int) -> int:
         """The most of `devices` over which every sharded dimension divides."""
         sizes = (devices, self.heads, self.kv_heads, self.head_width, self.width, self.mlp_width)
-        return max(
-            n for n in range(1, devices + 1) if all(size % n == 0 for size in (*sizes, self.vocabulary))
-        )
+        return max(n for n in range(1, devices + 1) if all(size % n == 0 for size in (*sizes, self.vocabulary)))
 
 
 def check_servable(architecture: Architecture, model: str, chips: int) -> None:

@@ -62,8 +62,7 @@ def _read(value: Any) -> Any:
     if isinstance(value, str) and (word := _WORDS.get(re.sub(r"[-_\s]", "", value.lower()))):
         return word
     raise ValueError(
-        f"{show(value)} is not a kind of capacity; write one of spot, onDemand, flexStart or "
-        "{reservation: NAME}"
+        f"{show(value)} is not a kind of capacity; write one of spot, onDemand, flexStart or {{reservation: NAME}}"
     )
 
 

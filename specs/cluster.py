@@ -72,9 +72,7 @@ class SystemPoolArgs(Spec):
     def _check_machine(cls, value: str) -> str:
         if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)+", value):
             raise ValueError(f"{show(value)} is not a machine type; one looks like e2-standard-16")
-        size = re.fullmatch(
-            r"\w+-(?:(?:standard|highmem|highcpu|custom)-(\d+)(?:-.*)?|micro|small|medium)", value
-        )
+        size = re.fullmatch(r"\w+-(?:(?:standard|highmem|highcpu|custom)-(\d+)(?:-.*)?|micro|small|medium)", value)
         if size and int(size[1] or 2) < LEAST_SYSTEM_CPUS:
             raise ValueError(
                 f"{value} is too small for a Ray head beside the cluster's own services; choose a machine "
@@ -102,9 +100,7 @@ class GkeRayClusterArgs(Spec):
     release_channel: Annotated[Literal["rapid", "regular", "stable"], BeforeValidator(_lower)] = "regular"
     regional: bool = False
     """Spread the control plane over the region. Nodes stay in the site's zone. Fixed at creation."""
-    authorized_cidrs: tuple[Annotated[str, AfterValidator(_check_cidr)], ...] = Field(
-        default=(), max_length=50
-    )
+    authorized_cidrs: tuple[Annotated[str, AfterValidator(_check_cidr)], ...] = Field(default=(), max_length=50)
     """Ranges that may reach the control plane's public address. We do not need it: the control plane
     is reached through its DNS endpoint, behind IAM."""
     network: ExistingNetwork | None = None

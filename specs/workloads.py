@@ -88,7 +88,10 @@ class ServeArgs(Spec):
 
     def problem_on(self, pool: TpuPool) -> str | None:
         if self.idle_minutes and pool.shape.hosts > 1:
-            return f"Ray cannot ask for the {pool.shape.hosts} hosts of pool {pool.name} again once it has given them back; serve from a single-host pool, or remove this"
+            return (
+                f"Ray cannot ask for the {pool.shape.hosts} hosts of pool {pool.name} again once it has given them back; "
+                "serve from a single-host pool, or remove this"
+            )
         return None
 
 

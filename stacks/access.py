@@ -33,9 +33,7 @@ class StackAccess(Component):
             for member in everyone:
                 self._let_connect(member, cluster)
             rbac.bind("viewers", rbac.VIEWING, _subjects(everyone), cluster.namespace, cluster, self)
-            rbac.bind(
-                "node-viewers", [rbac.rule("", ["nodes"], ["list"])], _subjects(everyone), None, cluster, self
-            )
+            rbac.bind("node-viewers", [rbac.rule("", ["nodes"], ["list"])], _subjects(everyone), None, cluster, self)
         if cluster and operators:
             launching = [rbac.rule("batch", ["jobs"], ["create", "delete"]), rbac.owning(OWNER)]
             rules = [*launching, rbac.managing_ray("delete"), *rbac.FORWARDING]

@@ -52,17 +52,14 @@ class Launch(Component):
             update={
                 "workloads": workloads,
                 "images": {
-                    image: images.reference(registry, image)
-                    for image in map(images.FOR_STAGE.__getitem__, stages)
+                    image: images.reference(registry, image) for image in map(images.FOR_STAGE.__getitem__, stages)
                 },
                 "build_account": f"{cluster.description.name}-build@{cluster.site.project}.iam.gserviceaccount.com",
             }
         )
         self.model_url = self._create_model_service(workloads.serve.expose) if workloads.serve else None
         self.output = pulumi.Output.from_input(self.model_url).apply(
-            lambda url: deployment.model_copy(update={"model_url": url}).model_dump(
-                mode="json", exclude_none=True
-            )
+            lambda url: deployment.model_copy(update={"model_url": url}).model_dump(mode="json", exclude_none=True)
         )
 
         # It holds nothing, so nothing ever replaces it. Deleting it deletes every job and service.
@@ -103,9 +100,7 @@ class Launch(Component):
 
         def in_project(label: str, role: str, member: pulumi.Input[str]) -> pulumi.CustomResource:
             opts = self._child(depends_on=[cluster.apis["cloudresourcemanager"], cluster.apis["cloudbuild"]])
-            return gcp.projects.IAMMember(
-                self._named(label), project=site.project, role=role, member=member, opts=opts
-            )
+            return gcp.projects.IAMMember(self._named(label), project=site.project, role=role, member=member, opts=opts)
 
         def in_registry(label: str, role: str, member: pulumi.Input[str]) -> pulumi.CustomResource:
             return gcp.artifactregistry.RepositoryIamMember(
@@ -206,9 +201,7 @@ class Launch(Component):
         """It is named after the deployment, so a change to that starts a launch, and nothing else does."""
         digest = hashlib.sha256(deployment.model_dump_json().encode()).hexdigest()[:10]
         waiting = (
-            {"pulumi.com/timeoutSeconds": str(3600 * _LONGEST_WAIT_HOURS)}
-            if wait
-            else {"pulumi.com/skipAwait": "true"}
+            {"pulumi.com/timeoutSeconds": str(3600 * _LONGEST_WAIT_HOURS)} if wait else {"pulumi.com/skipAwait": "true"}
         )
         metadata = self._metadata(f"launch-{digest}", **waiting)
         k8s.batch.v1.Job(

@@ -26,9 +26,7 @@ Values = dict[str, Any]
 Invokes = Mapping[str, Callable[[Values], Values]]
 
 # The cloud that a plan assumes: an empty project.
-_EMPTY_PROJECT: Invokes = {
-    "gcp:storage/getBuckets:getBuckets": lambda arguments: {**arguments, "buckets": []}
-}
+_EMPTY_PROJECT: Invokes = {"gcp:storage/getBuckets:getBuckets": lambda arguments: {**arguments, "buckets": []}}
 
 
 @dataclass
@@ -73,9 +71,7 @@ def record(
 class _Inline(concurrent.futures.ThreadPoolExecutor):
     """The SDK hands each call to the monitor to a thread. Ours never blocks, and this keeps the order fixed."""
 
-    def submit(
-        self, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> concurrent.futures.Future[Any]:
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[Any]:
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
         try:
             future.set_result(function(*args, **kwargs))
@@ -118,9 +114,7 @@ class _Monitor(mocks.MockMonitor):
         if self._preview:
             return resource_pb2.RegisterResourceResponse(urn=urn, object=state)
         state.update(_computed(request.type, self.recording.resources[-1].inputs))
-        return resource_pb2.RegisterResourceResponse(
-            urn=urn, id=f"[computed:{request.name}.id]", object=state
-        )
+        return resource_pb2.RegisterResourceResponse(urn=urn, id=f"[computed:{request.name}.id]", object=state)
 
     def ReadResource(self, request: Any) -> Any:
         urn = self._add(request, request.properties, {"id": request.id})

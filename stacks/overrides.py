@@ -26,13 +26,9 @@ def apply_overrides(deployment: Deployment, assignments: list[str]) -> Workloads
         section = raw.get(sections[0]) if sections else raw
         if not isinstance(section, dict):
             stages = [stage for stage, value in raw.items() if isinstance(value, dict)]
-            raise InputError.at(
-                f"--set {key}", f"the deployed stack has no such stage; {suggest(sections[0], stages)}"
-            )
+            raise InputError.at(f"--set {key}", f"the deployed stack has no such stage; {suggest(sections[0], stages)}")
         if key in _DEPLOYED_ONLY or isinstance(section.get(name), dict):
-            raise InputError.at(
-                f"--set {key}", "cannot be set for one launch; edit the stack and run `pulumi up`"
-            )
+            raise InputError.at(f"--set {key}", "cannot be set for one launch; edit the stack and run `pulumi up`")
         try:
             section[name] = anchor(value) if key in ("model", "data.source") and value else value
         except ValueError as error:
@@ -46,9 +42,7 @@ def apply_overrides(deployment: Deployment, assignments: list[str]) -> Workloads
             raise InputError.at(
                 f"--set {stage}.pool", f"is not a deployed pool; {suggest(args.pool or '', deployment.pools)}"
             )
-    if workloads.serve and (
-        problem := workloads.serve.problem_on(deployment.pools[str(workloads.serve.pool)])
-    ):
+    if workloads.serve and (problem := workloads.serve.problem_on(deployment.pools[str(workloads.serve.pool)])):
         raise InputError.at("--set serve.idleMinutes", problem)
     return workloads
 
@@ -64,7 +58,5 @@ def _compare(planned: Any, deployed: Any, path: str) -> Iterator[str]:
         for key in planned | deployed:
             yield from _compare(planned.get(key), deployed.get(key), f"{path}.{key}".lstrip("."))
     elif planned != deployed:
-        here, there = (
-            "set" if isinstance(v, dict) else "unset" if v is None else v for v in (planned, deployed)
-        )
+        here, there = ("set" if isinstance(v, dict) else "unset" if v is None else v for v in (planned, deployed))
         yield f"{path} is {here} here and {there} there"

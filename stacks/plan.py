@@ -34,9 +34,7 @@ class Plan(NamedTuple):
         if not (workloads := deployment.workloads):
             return []
         model = Model(name=workloads.model, source=workloads.model, revision=_AT_LAUNCH)
-        dataset = (
-            Dataset(source=workloads.data.source, revision=_AT_LAUNCH, files=()) if workloads.data else None
-        )
+        dataset = Dataset(source=workloads.data.source, revision=_AT_LAUNCH, files=()) if workloads.data else None
         stages = plan_stages(deployment, model, dataset, "tpu", ("0.0.0.0", SERVE_PORT))
         return [manifest(deployment, stage, task_of(stage, 1), _AT_LAUNCH) for stage in stages]
 

@@ -33,10 +33,7 @@ def run() -> None:
 
 def compose(stack: Stack, secrets: dict[str, pulumi.Output[str]]) -> None:
     site, settings = stack.site, stack.settings
-    buckets = {
-        key: GcsBucket(key, args, site=site, protect=settings.protect)
-        for key, args in settings.buckets.items()
-    }
+    buckets = {key: GcsBucket(key, args, site=site, protect=settings.protect) for key, args in settings.buckets.items()}
     ready: list[pulumi.CustomResource] = [bucket.bucket for bucket in buckets.values()]
     cluster, monitoring, slices = None, None, {}
 
@@ -78,7 +75,5 @@ def compose(stack: Stack, secrets: dict[str, pulumi.Output[str]]) -> None:
         if launch.model_url:
             pulumi.export("modelUrl", launch.model_url)
     if settings.access != Access():
-        StackAccess(
-            "access", settings.access, cluster=cluster, buckets=buckets.values(), monitoring=monitoring
-        )
+        StackAccess("access", settings.access, cluster=cluster, buckets=buckets.values(), monitoring=monitoring)
     pulumi.export("deployment", after(output, *ready))

@@ -91,24 +91,16 @@ class _Resolver:
             is_secret = key in self.config.secret_keys
             if namespace == PROJECT and name in SECRET_KEYS:
                 if text and not is_secret:
-                    self.warnings.append(
-                        f"{key} is in plain text; set it with `pulumi config set --secret {name}`"
-                    )
+                    self.warnings.append(f"{key} is in plain text; set it with `pulumi config set --secret {name}`")
             elif is_secret and (namespace == PROJECT or key in ("gcp:project", "gcp:zone")):
                 allowed = " and ".join(SECRET_KEYS)
-                message = (
-                    f"holds a secret, which would show in plans and outputs; only {allowed} can be secrets"
-                )
+                message = f"holds a secret, which would show in plans and outputs; only {allowed} can be secrets"
                 self.problems.append(Problem(key, message))
             elif namespace == PROJECT:
                 raw[name] = _decode(text)
             elif difflib.get_close_matches(namespace.lower(), [PROJECT], cutoff=0.75):
                 self.problems.append(Problem(key, f"unknown prefix; did you mean '{_PREFIX}{name}'?"))
-            elif (
-                namespace == "gcp"
-                and name != "project"
-                and difflib.get_close_matches(name, ["project"], cutoff=0.8)
-            ):
+            elif namespace == "gcp" and name != "project" and difflib.get_close_matches(name, ["project"], cutoff=0.8):
                 self.problems.append(Problem(key, "unknown key; did you mean 'gcp:project'?"))
         if "gcp:zone" not in self.config.secret_keys and (zone := self.config.values.get("gcp:zone")):
             raw.setdefault("zone", zone)
@@ -119,9 +111,7 @@ class _Resolver:
         project = self.config.values.get("gcp:project")
         fix = f"`pulumi config set gcp:project PROJECT_ID -s {self.config.name}`"
         if not project and offline:
-            self.warnings.append(
-                f"gcp:project is not set, so '{PLACEHOLDER_PROJECT}' stands in; set it with {fix}"
-            )
+            self.warnings.append(f"gcp:project is not set, so '{PLACEHOLDER_PROJECT}' stands in; set it with {fix}")
         elif not project:
             self.problems.append(Problem("gcp:project", f"is required; set it with {fix}"))
         elif "gcp:project" not in self.config.secret_keys:
@@ -150,9 +140,7 @@ class _Resolver:
                 pools.append(pool := settings.tpu_slices[key].describe(key))
                 for name in pool.node_pools:
                     if owners.setdefault(name, key) != key:
-                        raise ValueError(
-                            f"tpuSlices.{owners[name]} also has a node pool '{name}'; rename one"
-                        )
+                        raise ValueError(f"tpuSlices.{owners[name]} also has a node pool '{name}'; rename one")
         for pool in pools:
             for message in version_problems((settings.cluster or GkeRayClusterArgs()).version, pool):
                 self._problem("cluster.version", message)
@@ -160,13 +148,9 @@ class _Resolver:
                 message = f"the reservation is in {pool.capacity.zone} and the stack in {site.zone}; change the zone"
                 self._problem(f"tpuSlices.{pool.name}.capacity", message)
         if (hosts := sum(pool.shape.hosts * pool.max_slices for pool in pools)) > MAX_HOSTS:
-            self._problem(
-                "tpuSlices", f"{hosts} hosts at full size pass the limit of {MAX_HOSTS}; lower maxSlices"
-            )
+            self._problem("tpuSlices", f"{hosts} hosts at full size pass the limit of {MAX_HOSTS}; lower maxSlices")
         if pools and site.zone not in tpu.ZONES:
-            self.warnings.append(
-                f"{site.zone} is not known to have TPU v6e; these do: {', '.join(tpu.ZONES)}"
-            )
+            self.warnings.append(f"{site.zone} is not known to have TPU v6e; these do: {', '.join(tpu.ZONES)}")
         return pools
 
     def _choose(self, path: str, chosen: Any, section: str, keys: list[str]) -> str | None:
@@ -246,9 +230,7 @@ class _Resolver:
             message = f"the stack can cost ${cost.peak_hourly_usd:.2f} an hour, over ${limit:.2f}"
             self._problem("maxHourlyUsd", f"{message}; shrink a pool or raise the limit")
         elif cost.unpriced:
-            self._problem(
-                "maxHourlyUsd", f"cannot be checked: there is no price for {', '.join(cost.unpriced)}"
-            )
+            self._problem("maxHourlyUsd", f"cannot be checked: there is no price for {', '.join(cost.unpriced)}")
 
 
 def _decode(text: str) -> Any:
@@ -261,8 +243,6 @@ def _decode(text: str) -> Any:
 
 def _mention_secret_keys(problem: Problem) -> Problem:
     name = problem.where.removeprefix(_PREFIX).rpartition(".")[2]
-    if problem.message.startswith("unknown key") and (
-        near := difflib.get_close_matches(name, SECRET_KEYS, n=1)
-    ):
+    if problem.message.startswith("unknown key") and (near := difflib.get_close_matches(name, SECRET_KEYS, n=1)):
         return Problem(problem.where, f"unknown key; did you mean '{_PREFIX}{near[0]}', at the top level?")
     return problem

@@ -10,9 +10,7 @@ from .resolve import resolve
 from .stack_file import PROJECT, read_stack, shipped_stacks
 
 _MAIN = '"""The settings are in stacks/."""\n\nfrom sliceyard.stacks.program import run\n\nrun()\n'
-_IGNORED = (
-    "/.venv/\n/.sliceyard/\n# Local state. Keep it until the stack is destroyed.\n/.pulumi/\n__pycache__/\n"
-)
+_IGNORED = "/.venv/\n/.sliceyard/\n# Local state. Keep it until the stack is destroyed.\n/.pulumi/\n__pycache__/\n"
 
 
 def project_files(stack: str, project: str, state_bucket: str | None) -> tuple[dict[str, str], Site]:
@@ -22,9 +20,7 @@ def project_files(stack: str, project: str, state_bucket: str | None) -> tuple[d
         raise InputError.at("--stack", f"'{stack}' is not a shipped stack; {suggest(stack, shipped)}")
     config = read_stack(shipped[stack])
     site = resolve(config._replace(values=config.values | {"gcp:project": project})).site
-    lines = [
-        line for line in shipped[stack].read_text().splitlines(keepends=True) if "gcp:project" not in line
-    ]
+    lines = [line for line in shipped[stack].read_text().splitlines(keepends=True) if "gcp:project" not in line]
     # With a backend in the project, no `pulumi login` is needed.
     backend = f"gs://{state_bucket}" if state_bucket else "file://."
     return {

@@ -128,9 +128,7 @@ def _explain(error: Exception) -> str:
         return "is not UTF-8 text; save it as UTF-8"
     if "'\\t'" in problem:
         return "is indented with a tab; YAML takes spaces only"
-    return (
-        f"is not valid YAML ({problem or 'a value cannot be read'}); check the indentation, colons and quotes"
-    )
+    return f"is not valid YAML ({problem or 'a value cannot be read'}); check the indentation, colons and quotes"
 
 
 def _check_size(content: bytes, path: Path) -> None:

@@ -39,9 +39,7 @@ def validate(kind: type[M], raw: dict[str, Any], prefix: str) -> tuple[M, list[P
         except ValidationError as error:
             errors = error.errors()
         # What is missing later is missing because it was taken out.
-        problems += [
-            _word(kind, error, prefix) for error in errors if is_first_pass or error["type"] != "missing"
-        ]
+        problems += [_word(kind, error, prefix) for error in errors if is_first_pass or error["type"] != "missing"]
         is_first_pass = False
         for error in errors:
             _remove(remaining, error["loc"][:-1] if error["type"] == "missing" else error["loc"])
@@ -53,9 +51,7 @@ def _field_types(kind: Any) -> dict[str, Any]:
 
 def _unwrap(annotation: Any) -> Any:
     """The model or the dict type in an annotation such as `Model | None`, if there is one."""
-    if typing.get_origin(annotation) is dict or (
-        isinstance(annotation, type) and issubclass(annotation, BaseModel)
-    ):
+    if typing.get_origin(annotation) is dict or (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
         return annotation
     return next(filter(None, map(_unwrap, typing.get_args(annotation))), None)
 
@@ -99,9 +95,7 @@ def _word(kind: Any, error: ErrorDetails, prefix: str) -> Problem:
         case "extra_forbidden":  # Its value is not shown: it may be a secret under a misspelt key.
             for key in location[:-1]:
                 kind = _step(kind, key)
-            return Problem(
-                where, f"unknown key; {suggest(str(location[-1]), _field_types(kind) if kind else [])}"
-            )
+            return Problem(where, f"unknown key; {suggest(str(location[-1]), _field_types(kind) if kind else [])}")
         case "missing":
             return Problem(where, "is required")
         case "value_error":

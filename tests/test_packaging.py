@@ -54,9 +54,7 @@ def test_the_wheel_holds_every_file_of_the_packages(origins, sources):
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_plan_works_outside_the_checkout(origins, origin, tmp_path):
-    done = sliceyard(
-        "plan", "dev", "--json", command=install(origins[origin], tmp_path / "env"), cwd=tmp_path
-    )
+    done = sliceyard("plan", "dev", "--json", command=install(origins[origin], tmp_path / "env"), cwd=tmp_path)
     assert json.loads(done.stdout) == json.loads(sliceyard("plan", "dev", "--json", cwd=tmp_path).stdout)
 
 

@@ -35,9 +35,7 @@ def ensure_images(
         missing = [image for image in deployment.images if not _is_present(deployment, image, options)]
         running = {image: _start_or_join(builds, deployment, image, options) for image in missing}
         for image, build_id in running.items():
-            while (
-                build := builds.get_build(project_id=project, id=build_id, **options)
-            ).status in _UNFINISHED:
+            while (build := builds.get_build(project_id=project, id=build_id, **options)).status in _UNFINISHED:
                 on_progress(Progress(message=f"building {image}: {build.log_url}"))
                 time.sleep(poll_seconds)
             if build.status != _STATUS.SUCCESS:

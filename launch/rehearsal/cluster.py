@@ -61,11 +61,7 @@ def _free_ports(count: int) -> list[int]:
 
 def _own_environment() -> dict[str, str]:
     """Without what would point Ray's client at another cluster, or through a proxy."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("RAY_", "TPU_", "MEGASCALE_"))
-    }
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "TPU_", "MEGASCALE_"))}
     direct = ",".join(filter(None, ["127.0.0.1,localhost", kept.get("no_proxy") or kept.get("NO_PROXY")]))
     return kept | {"no_proxy": direct, "NO_PROXY": direct}
 

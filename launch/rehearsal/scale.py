@@ -16,7 +16,7 @@ MOST_ROWS = 2000
 _MOST_HOSTS = 4
 _DATA_LIMITS = {"max_pairs": MOST_ROWS, "max_prompt_tokens": 96, "max_reply_tokens": 48}
 _TRAIN_LIMITS = {"batch_size": 4, "max_steps": 10, "checkpoint_every_steps": 5, "max_held_out_pairs": 12}
-# So few steps need a high rate and a loose hold on the base to show in the replies, and may pass over small data more than once.
+# So few steps need a high rate and a loose hold on the base to show in the replies.
 _TRAIN_DEFAULTS = {"learning_rate": 4e-4, "beta": 0.04, "epochs": 10}
 _HELD_OUT_FRACTION = 0.25
 
@@ -34,9 +34,7 @@ def _scale_workloads(workloads: Workloads, model: str, data: str) -> Workloads:
         changes["data"] = settings.model_copy(update=_capped(settings, _DATA_LIMITS) | own)
     if train := workloads.train:
         unset = {
-            name: value
-            for name, value in _TRAIN_DEFAULTS.items()
-            if getattr(train, name) == getattr(TrainArgs(), name)
+            name: value for name, value in _TRAIN_DEFAULTS.items() if getattr(train, name) == getattr(TrainArgs(), name)
         }
         changes["train"] = train.model_copy(update=_capped(train, _TRAIN_LIMITS) | unset)
     return workloads.model_copy(update=changes)

@@ -39,9 +39,7 @@ def rehearse(
 ) -> Iterator[Rehearsal]:
     """The service answers until the block ends. After that, no process is left."""
     if not deployment.workloads or not (deployment.workloads.data or deployment.workloads.serve):
-        raise InputError.at(
-            "sliceyard:workloads", "has no stage, so there is nothing to rehearse; see the dev stack"
-        )
+        raise InputError.at("sliceyard:workloads", "has no stage, so there is nothing to rehearse; see the dev stack")
     preflight.check_libraries()
     folder = folder.absolute()
     with _holding(folder):
@@ -99,9 +97,7 @@ def _holding(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise WorkError(f"Another rehearsal is using {folder}. Wait for it, or give another --dir.") from None
     except OSError as error:
-        raise InputError.at(
-            folder, f"cannot be used as a folder ({error.strerror}); give another --dir"
-        ) from None
+        raise InputError.at(folder, f"cannot be used as a folder ({error.strerror}); give another --dir") from None
     with lock:
         yield
 
@@ -126,10 +122,6 @@ def _is_cached(model: Model) -> bool:
         return False
     shards = [path.name for path in folder.glob("*.safetensors")]
     expected = (
-        int(shards[0].removesuffix(".safetensors").rpartition("-of-")[2])
-        if shards and "-of-" in shards[0]
-        else 1
+        int(shards[0].removesuffix(".safetensors").rpartition("-of-")[2]) if shards and "-of-" in shards[0] else 1
     )
-    return len(shards) >= expected and all(
-        (folder / f"tokenizer{part}.json").exists() for part in ("", "_config")
-    )
+    return len(shards) >= expected and all((folder / f"tokenizer{part}.json").exists() for part in ("", "_config"))

@@ -22,14 +22,12 @@ def capacity_problems(deployment: Deployment, pool: TpuPool, cluster: str) -> It
         yield from _reservation_problems(deployment, pool.capacity, cluster)
         return
     site, quotas = deployment.site, _QUOTAS[pool.capacity]
-    chips = sum(
-        p.shape.chips * p.max_slices for p in deployment.pools.values() if p.capacity == pool.capacity
-    )
+    chips = sum(p.shape.chips * p.max_slices for p in deployment.pools.values() if p.capacity == pool.capacity)
     limits = [_limit(site.project, site.region, quota) for quota in quotas]
     if _UNLIMITED not in limits and max(limits) < chips:
         yield (
-            f"the stack needs {chips} v6e chips in {site.region}, and the quota {quotas[0]} allows {max(limits)}; ask for "
-            f"more at https://console.cloud.google.com/iam-admin/quotas?project={site.project}"
+            f"the stack needs {chips} v6e chips in {site.region}, and the quota {quotas[0]} allows {max(limits)}; "
+            f"ask for more at https://console.cloud.google.com/iam-admin/quotas?project={site.project}"
         )
 
 
@@ -40,9 +38,7 @@ def _limit(project: str, region: str, quota: str) -> int:
         info = quotas.get_quota_info(name=name, **google.PATIENT)
     except exceptions.Forbidden as error:
         fix = f"gcloud services enable cloudquotas.googleapis.com --project {project}"
-        raise WorkError(
-            f"The quota cannot be read ({error.message}). If the API is off, run: {fix}"
-        ) from None
+        raise WorkError(f"The quota cannot be read ({error.message}). If the API is off, run: {fix}") from None
     # Entries come most specific first, and one that does not name a dimension holds for all its values.
     ours = {"region": region, "tpu_family": "CT6E"}
     matching = (entry for entry in info.dimensions_infos if dict(entry.dimensions).items() <= ours.items())
@@ -61,12 +57,13 @@ def _reservation_problems(deployment: Deployment, reserved: Reserved, cluster: s
     try:
         held = reservations.get(project=owner, zone=site.zone, reservation=reserved.name, **google.PATIENT)
     except exceptions.NotFound:
-        yield f"project {owner} has no reservation {reserved.name} in {site.zone}; see: gcloud compute reservations list --project {owner}"
+        yield (
+            f"project {owner} has no reservation {reserved.name} in {site.zone}; "
+            f"see: gcloud compute reservations list --project {owner}"
+        )
         return
     # Nodes that the stack has already are among those in use, and need no more room.
-    hosts = {
-        pool.name: pool.shape.hosts * pool.max_slices - _running(deployment, pool, cluster) for pool in pools
-    }
+    hosts = {pool.name: pool.shape.hosts * pool.max_slices - _running(deployment, pool, cluster) for pool in pools}
     if "aggregate_reservation" in held:  # Counted in chips.
         total, used = (
             sum(item.accelerator.accelerator_count for item in items)
@@ -78,13 +75,17 @@ def _reservation_problems(deployment: Deployment, reserved: Reserved, cluster: s
         needed, unit = sum(hosts[pool.name] * pool.shape.machine.chips for pool in pools), "chips"
     else:
         specific = held.specific_reservation
-        for machine in {pool.shape.machine_type for pool in pools} - {
-            specific.instance_properties.machine_type
-        }:
-            yield f"reservation {reserved.name} holds {specific.instance_properties.machine_type}, not {machine}; change the pool's topology or machineType"
+        for machine in {pool.shape.machine_type for pool in pools} - {specific.instance_properties.machine_type}:
+            yield (
+                f"reservation {reserved.name} holds {specific.instance_properties.machine_type}, not {machine}; "
+                "change the pool's topology or machineType"
+            )
         total, used, needed, unit = specific.count, specific.in_use_count, sum(hosts.values()), "machines"
     if needed > total - used:
-        yield f"reservation {reserved.name} has {total - used} of {total} {unit} free, and {needed} more are needed; lower maxSlices, or free some"
+        yield (
+            f"reservation {reserved.name} has {total - used} of {total} {unit} free, and {needed} more are needed; "
+            "lower maxSlices, or free some"
+        )
 
 
 def _running(deployment: Deployment, pool: TpuPool, cluster: str) -> int:
@@ -95,6 +96,5 @@ def _running(deployment: Deployment, pool: TpuPool, cluster: str) -> int:
         "filter": f'labels.goog-k8s-cluster-name = "{cluster}"',
     }
     return sum(
-        vm.labels.get("goog-k8s-node-pool-name") in pool.node_pools
-        for vm in instances.list(request, **google.PATIENT)
+        vm.labels.get("goog-k8s-node-pool-name") in pool.node_pools for vm in instances.list(request, **google.PATIENT)
     )

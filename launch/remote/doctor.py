@@ -27,8 +27,6 @@ _TOOLS = {
     "gcloud": "see https://cloud.google.com/sdk/docs/install",
     "gke-gcloud-auth-plugin": "run: gcloud components install gke-gcloud-auth-plugin",
 }
-# `pulumi up` switches the others on through the first of these.
-_NEEDED_FIRST = ("serviceusage",)
 _NEEDED_HERE = ("container", "compute")
 
 
@@ -64,17 +62,8 @@ def examine(deployment: Deployment, args: GkeRayClusterArgs | None) -> Iterator[
         yield Finding("credentials" if google.LOGIN in str(error) else "APIs", "failed", str(error))
         return
     if disabled:
-        command = f"gcloud services enable {' '.join(f'{api}.googleapis.com' for api in disabled)} --project {site.project}"
-        if set(disabled) & set(_NEEDED_FIRST):
-            yield Finding(
-                "APIs", "failed", f"Service Usage is off, so nothing can switch APIs on. Run: {command}"
-            )
-        else:
-            yield Finding(
-                "APIs",
-                "unknown",
-                f"`pulumi up` switches these on, but the other checks need them now: {command}",
-            )
+        message = "`pulumi up` switches these on, but the remaining checks need them now"
+        yield Finding("APIs", "unknown", f"{message}: {_enable_command(site.project, disabled)}")
         return
     yield Finding("APIs", "ok")
     if args is None:
@@ -112,32 +101,29 @@ def _input_problems(deployment: Deployment) -> Iterator[str]:
     yield from ()
 
 
+def _enable_command(project: str, apis: list[str]) -> str:
+    return f"gcloud services enable {' '.join(f'{api}.googleapis.com' for api in apis)} --project {project}"
+
+
 def _disabled_apis(project: str) -> list[str]:
     usage = google.client(service_usage_v1.ServiceUsageClient, "serviceusage")
     request = {"parent": f"projects/{project}", "filter": "state:ENABLED", "page_size": 200}
-    with google.explaining(
-        f"Listing the APIs of project {project} (check its id, and that you have a role in it)"
-    ):
-        enabled = {
-            service.name.rpartition("/")[2] for service in usage.list_services(request, **google.PATIENT)
-        }
-    return [api for api in (*_NEEDED_FIRST, *_NEEDED_HERE) if f"{api}.googleapis.com" not in enabled]
+    # `pulumi up` switches every other API on through this one.
+    fix = f"check its id and your role in it, or run `{_enable_command(project, ['serviceusage'])}`"
+    with google.explaining(f"Listing the APIs of project {project} ({fix})"):
+        enabled = {service.name.rpartition("/")[2] for service in usage.list_services(request, **google.PATIENT)}
+    return [api for api in _NEEDED_HERE if f"{api}.googleapis.com" not in enabled]
 
 
 def _version_problems(deployment: Deployment, args: GkeRayClusterArgs) -> Iterator[str]:
     site, gke = deployment.site, google.client(container_v1.ClusterManagerClient, "container")
-    config = gke.get_server_config(
-        name=f"projects/{site.project}/locations/{args.location_at(site)}", **google.PATIENT
-    )
-    offered = [
-        v for c in config.channels if c.channel.name == args.release_channel.upper() for v in c.valid_versions
-    ]
+    config = gke.get_server_config(name=f"projects/{site.project}/locations/{args.location_at(site)}", **google.PATIENT)
+    offered = [v for c in config.channels if c.channel.name == args.release_channel.upper() for v in c.valid_versions]
     if not any(
-        version == args.version or version.startswith((f"{args.version}.", f"{args.version}-"))
-        for version in offered
+        version == args.version or version.startswith((f"{args.version}.", f"{args.version}-")) for version in offered
     ):
         minors = ", ".join(dict.fromkeys(".".join(version.split(".")[:2]) for version in offered))
-        yield f"the {args.release_channel} channel does not offer {args.version}; set cluster.version to one of {minors}"
+        yield f"the {args.release_channel} channel lacks {args.version}; set cluster.version to one of {minors}"
 
 
 def _machine_problems(deployment: Deployment, args: GkeRayClusterArgs) -> Iterator[str]:

@@ -60,9 +60,7 @@ def destination(deployed: Deployed, what: str) -> Destination:
 
 def _grafana(deployed: Deployed) -> tuple[Kube, str]:
     if (monitoring := deployed.deployment.monitoring) is None:
-        raise InputError.at(
-            "sliceyard:monitoring", "is not set, so there is no Grafana; add it and run `pulumi up`"
-        )
+        raise InputError.at("sliceyard:monitoring", "is not set, so there is no Grafana; add it and run `pulumi up`")
     return deployed.kube.within(monitoring.namespace), monitoring.grafana_service
 
 
@@ -86,12 +84,11 @@ class Forwarder(socketserver.ThreadingTCPServer):
     def __init__(self, to: Destination, port: int, on_error: Callable[[str], None]) -> None:
         to.find_pod()
         self._to, self._on_error = to, on_error
+        self._api_class = client.CoreV1Api  # Seconds to load, which the first connection is spared.
         try:
             super().__init__(("127.0.0.1", port), socketserver.BaseRequestHandler)
         except OSError as error:
-            raise InputError.at(
-                "--port", f"port {port} cannot be used ({error.strerror}); give another"
-            ) from None
+            raise InputError.at("--port", f"port {port} cannot be used ({error.strerror}); give another") from None
 
     @property
     def url(self) -> str:
@@ -102,7 +99,7 @@ class Forwarder(socketserver.ThreadingTCPServer):
         try:
             pod = self._to.find_pod()["metadata"]["name"]
             # A client of its own, as the call swaps the client's transport while it runs.
-            api: Any = client.CoreV1Api(client.ApiClient(kube.configuration))
+            api: Any = self._api_class(client.ApiClient(kube.configuration))
             tunnel = stream.portforward(
                 api.connect_get_namespaced_pod_portforward, pod, kube.namespace, ports=str(port)
             )

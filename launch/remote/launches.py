@@ -20,15 +20,11 @@ _ENDINGS = ("Complete", "Failed")
 
 def launch_jobs(deployed: Deployed) -> list[Manifest]:
     """Oldest first."""
-    return sorted(
-        deployed.kube.list("jobs", launch_job.LABELS), key=lambda job: job["metadata"]["creationTimestamp"]
-    )
+    return sorted(deployed.kube.list("jobs", launch_job.LABELS), key=lambda job: job["metadata"]["creationTimestamp"])
 
 
 def is_active(job: Manifest) -> bool:
-    return not job["metadata"].get("deletionTimestamp") and not any(
-        pending.has_condition(job, e) for e in _ENDINGS
-    )
+    return not job["metadata"].get("deletionTimestamp") and not any(pending.has_condition(job, e) for e in _ENDINGS)
 
 
 def newest_pod(deployed: Deployed, job: Manifest) -> Manifest | None:
@@ -42,7 +38,8 @@ def start_or_join(deployed: Deployed, request: Request) -> str:
     for job in filter(is_active, launch_jobs(deployed)):
         if launch_job.read_request(job) != request:
             raise WorkError(
-                f"{job['metadata']['name']} is running with other settings. Wait for it, or run: sliceyard stop {site.stack}"
+                f"{job['metadata']['name']} is running with other settings. "
+                f"Wait for it, or run: sliceyard stop {site.stack}"
             )
         return job["metadata"]["name"]
     name = f"launch-{time.strftime('%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"

@@ -30,4 +30,7 @@ def leftovers(site: Site, cluster: str) -> Iterator[str]:
                 if is_ours:
                     level, _, place = scope.partition("/")
                     where = f"--{level.removesuffix('s')} {place}".strip()
-                    yield f"{item.name} still bills; run: gcloud compute {kind} delete {item.name} {where} --project {site.project}"
+                    yield (
+                        f"{item.name} still bills; run: "
+                        f"gcloud compute {kind} delete {item.name} {where} --project {site.project}"
+                    )

@@ -22,11 +22,7 @@ def ensure_state_bucket(name: str, site: Site) -> None:
             try:
                 is_versioned = client.get_bucket(name).versioning_enabled
             except exceptions.Forbidden:
-                raise InputError.at(
-                    "--state-bucket", f"gs://{name} is someone else's; choose another name"
-                ) from None
+                raise InputError.at("--state-bucket", f"gs://{name} is someone else's; choose another name") from None
             if not is_versioned:
                 fix = f"gcloud storage buckets update gs://{name} --versioning"
-                raise InputError.at(
-                    "--state-bucket", f"gs://{name} exists without versioning; run: {fix}"
-                ) from None
+                raise InputError.at("--state-bucket", f"gs://{name} exists without versioning; run: {fix}") from None

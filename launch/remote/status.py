@@ -19,9 +19,7 @@ def snapshot(deployed: Deployed) -> dict[str, Any]:
     return {
         "pools": [_pool(pool, nodes, unfinished) for pool in deployed.deployment.pools.values()],
         "launch": next((_launch(deployed, job) for job in launches.launch_jobs(deployed)[-1:]), None),
-        "tasks": [
-            {"name": task.name, "stage": task.stage, **state._asdict()} for task, state in states if state
-        ],
+        "tasks": [{"name": task.name, "stage": task.stage, **state._asdict()} for task, state in states if state],
         "pending": [
             {"pod": pod["metadata"]["name"], "why": pending.why_pending(kube, pod)}
             for pod in _one_for_each_task([pod for pod in unfinished if pod["status"]["phase"] == "Pending"])
@@ -63,13 +61,7 @@ def _pool(pool: TpuPool, nodes: list[Manifest], pods: list[Manifest]) -> dict[st
 
 def _launch(deployed: Deployed, job: Manifest) -> dict[str, Any]:
     status: launch_job.Status = launches.status_of(deployed, job)
-    state = (
-        "running"
-        if launches.is_active(job)
-        else "done"
-        if pending.has_condition(job, "Complete")
-        else "failed"
-    )
+    state = "running" if launches.is_active(job) else "done" if pending.has_condition(job, "Complete") else "failed"
     stages = [ended.model_dump(mode="json") for ended in status.ended]
     if status.stage and state == "running":
         stages.append({"name": status.stage, "status": "running", "progress": str(status.progress)})

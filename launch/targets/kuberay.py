@@ -43,9 +43,7 @@ class KubeRayTarget:
 
     def live_tasks(self) -> list[Task]:
         """A RayService holds its slice until it is deleted, even when it has failed."""
-        items = [job for job in self._kube.list("rayjobs") if not _ending(job)] + self._kube.list(
-            "rayservices"
-        )
+        items = [job for job in self._kube.list("rayjobs") if not _ending(job)] + self._kube.list("rayservices")
         return [_task(item) for item in items if manifests.STAGE_LABEL in item["metadata"].get("labels", {})]
 
     def stop(self, task: Task) -> None:
@@ -76,9 +74,7 @@ class KubeRayTarget:
     def main_pod(self, task: Task) -> Manifest | None:
         """The newest submitter, whose log is the job's, or else the head."""
         submitters = [pod for pod in self.pods(task) if _role(pod) is None]
-        return max(
-            submitters, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None
-        ) or self.head(task)
+        return max(submitters, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None) or self.head(task)
 
     def all_tasks(self) -> list[Task]:
         """Oldest first."""

@@ -40,18 +40,14 @@ class RayTarget:
         for chatty in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
             logging.getLogger(chatty).setLevel(logging.WARNING)
         with self._reaching():
-            self._client = JobSubmissionClient(
-                url, headers={"Authorization": f"Bearer {token}"} if token else None
-            )
+            self._client = JobSubmissionClient(url, headers={"Authorization": f"Bearer {token}"} if token else None)
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise WorkError(
-                f"The Ray cluster at {self._url} does not answer ({type(error).__name__})."
-            ) from None
+            raise WorkError(f"The Ray cluster at {self._url} does not answer ({type(error).__name__}).") from None
 
     def _jobs(self) -> dict[str | None, JobDetails]:
         with self._reaching():

@@ -7,9 +7,7 @@ from support.commands import sliceyard
 
 def test_help_imports_no_pulumi_ray_or_jax():
     code = "from sliceyard.cli.main import main; main()"
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-c", code, "--help"], capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-X", "importtime", "-c", code, "--help"], capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert "rehearse" in done.stdout and "typer" in imported
     assert not imported & {"pulumi", "pulumi_gcp", "pulumi_kubernetes", "ray", "jax", "pydantic"}
@@ -39,9 +37,7 @@ def test_json_has_the_documented_shape_and_no_secret(tmp_path):
 
 
 def test_wrong_input_exits_with_2_and_prints_no_plan(tmp_path):
-    (tmp_path / "Pulumi.bad.yaml").write_text(
-        "config:\n  zone: nowhere\n  tpuSlices: {main: {topology: 3x3}}\n"
-    )
+    (tmp_path / "Pulumi.bad.yaml").write_text("config:\n  zone: nowhere\n  tpuSlices: {main: {topology: 3x3}}\n")
     done = sliceyard("plan", "bad", "--json", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert "sliceyard:zone" in done.stderr and "sliceyard:tpuSlices.main.topology" in done.stderr

@@ -94,17 +94,16 @@ def test_a_day_with_a_deployed_stack(stack, settings, pairs):
         "done",
     ]
     trained = [
-        json.loads(path.read_bytes())["job"]["settings"]
-        for path in stack.storage.glob("runs/train/*/record.json")
+        json.loads(path.read_bytes())["job"]["settings"] for path in stack.storage.glob("runs/train/*/record.json")
     ]
     assert sorted((run["learningRate"], run["beta"]) for run in trained) == [(2e-5, 0.1), (1e-4, 0.1)]
     assert len(stack.list("RayService")) == 1
 
     add_grafana(stack)
     with opened(stack, "grafana", "--show-password") as (url, output):
-        assert httpx.get(url).text == "success from monitoring-grafana" and "generated" in output.readline()
+        assert httpx.get(url, timeout=60).text == "success from monitoring-grafana" and "generated" in output.readline()
     with opened(stack, "ray") as (url, _):
-        assert httpx.get(url).text.endswith("-head")
+        assert httpx.get(url, timeout=60).text.endswith("-head")
 
     stack.operator.scripts["data"] = "hold"
     assert stack.cli("launch", "data", "--force", "--detach").returncode == 0

@@ -32,11 +32,7 @@ def findings(pool=None, version="1.35", **settings):
     deployment = plan_settings(
         tpuSlices={"main": pool or {"topology": "2x4", "capacity": "spot"}}, **settings
     ).deployment
-    return [
-        finding
-        for finding in examine(deployment, GkeRayClusterArgs(version=version))
-        if finding.status != "ok"
-    ]
+    return [finding for finding in examine(deployment, GkeRayClusterArgs(version=version)) if finding.status != "ok"]
 
 
 def only(found, status="failed"):
@@ -54,19 +50,14 @@ def test_missing_and_old_tools(healthy, tools):
     (tools / "gke-gcloud-auth-plugin").unlink()
     (tools / "pulumi").write_text("#!/bin/sh\necho v3.99.0\n")
     plugin, pulumi = findings()
-    assert (
-        "gcloud components install gke-gcloud-auth-plugin" in plugin.message
-        and "3.174 or later" in pulumi.message
-    )
+    assert "gcloud components install gke-gcloud-auth-plugin" in plugin.message and "3.174 or later" in pulumi.message
 
 
 def test_apis_that_are_off_come_with_their_command(healthy):
     healthy.enabled.remove("cloudquotas.googleapis.com")
     assert "gcloud services enable cloudquotas.googleapis.com" in only(findings(), "unknown")
     healthy.enabled.remove("container.googleapis.com")
-    assert "gcloud services enable container.googleapis.com --project test-project" in only(
-        findings(), "unknown"
-    )
+    assert "gcloud services enable container.googleapis.com --project test-project" in only(findings(), "unknown")
     assert "check its id" in only(findings(project="other-project"))
 
 

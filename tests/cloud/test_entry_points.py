@@ -36,19 +36,15 @@ def test_data_train_and_serve(google, tiny_model, pairs, tmp_path):
 
     with local_cluster(deployment.pools.values(), tmp_path / "ray.log", env) as target:
         ray = target._client
-        stages = plan_stages(
-            deployment, model, resolve_dataset(deployment.workloads.data), "cpu", target.serve_address
-        )
+        stages = plan_stages(deployment, model, resolve_dataset(deployment.workloads.data), "cpu", target.serve_address)
         for stage in stages:
             task = task_of(stage, 1)
             storage.write(storage.locate(task.folder) / "job.json", stage.job)
             spec = manifest(deployment, stage, task, "uid")["spec"]
-            [head] = (spec.get("rayClusterSpec") or spec["rayClusterConfig"])["headGroupSpec"]["template"][
-                "spec"
-            ]["containers"]
-            assert {"name": "PYTHONPATH", "value": f"/buckets/data/{code.relative_to(tmp_path)}"} in head[
-                "env"
+            [head] = (spec.get("rayClusterSpec") or spec["rayClusterConfig"])["headGroupSpec"]["template"]["spec"][
+                "containers"
             ]
+            assert {"name": "PYTHONPATH", "value": f"/buckets/data/{code.relative_to(tmp_path)}"} in head["env"]
             if stage.name != "serve":
                 job = ray.submit_job(entrypoint=spec["entrypoint"])
                 until(lambda job=job: ray.get_job_status(job).is_terminal(), 600)

@@ -26,9 +26,7 @@ def ensure(deployment, on_progress=lambda _: None):
 def test_images_are_built_once_under_the_build_account(google, deployment):
     assert ensure(deployment) == {"train": "built", "serve": "built"}
     assert ensure(deployment) == {"train": "present", "serve": "present"}
-    assert [build.service_account.rpartition("/")[2] for build in google.builds] == [
-        deployment.build_account
-    ] * 2
+    assert [build.service_account.rpartition("/")[2] for build in google.builds] == [deployment.build_account] * 2
 
 
 def test_a_failed_build_points_to_its_log_and_an_unfinished_one_is_joined(google, deployment):
@@ -46,9 +44,7 @@ def test_a_failed_build_points_to_its_log_and_an_unfinished_one_is_joined(google
     assert ensure(only_train) == {"train": "built"} and len(google.builds) == 4
 
 
-def test_the_build_step_hands_docker_the_dockerfile_and_the_lock_and_none_of_our_code(
-    google, deployment, tmp_path
-):
+def test_the_build_step_hands_docker_the_dockerfile_and_the_lock_and_none_of_our_code(google, deployment, tmp_path):
     ensure(deployment)
     [step] = next(build for build in google.builds if deployment.images["serve"] in build.images).steps
     (tmp_path / "docker").write_text('#!/bin/sh\necho "$@" >&2\ncat\n')
@@ -80,6 +76,4 @@ def test_everything_is_pinned_and_what_we_test_is_what_runs(image):
     assert [pin for pin in pins if not re.fullmatch(r"[\w.-]+==[\w.+]+", pin)] == []
     tested = {line.split(" ;")[0] for line in (ROOT / "constraints.txt").read_text().splitlines()}
     names = {pin.split("==")[0] for pin in tested}
-    assert (
-        image == "serve" or [pin for pin in pins if pin.split("==")[0] in names and pin not in tested] == []
-    )
+    assert image == "serve" or [pin for pin in pins if pin.split("==")[0] in names and pin not in tested] == []

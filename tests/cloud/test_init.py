@@ -46,7 +46,4 @@ def test_the_state_bucket_is_versioned_and_private_and_becomes_the_backend(googl
         "enforced",
     )
     google.buckets |= {"plain": {"name": "plain"}, "theirs": None}
-    assert (
-        "exists without versioning" in init("c", "plain").stderr
-        and "someone else's" in init("c", "theirs").stderr
-    )
+    assert "exists without versioning" in init("c", "plain").stderr and "someone else's" in init("c", "theirs").stderr

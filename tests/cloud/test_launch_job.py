@@ -38,11 +38,7 @@ def test_up_ends_with_a_served_model_and_destroy_takes_all_of_it_away(stack, set
 
     [owner] = [item for item in stack.list("ConfigMap") if item["metadata"]["name"] == "launch-owner"]
     stack.plane.delete(owner, propagationPolicy="Foreground")
-    stack.until(
-        lambda: (
-            owner["metadata"]["name"] not in [item["metadata"]["name"] for item in stack.list("ConfigMap")]
-        )
-    )
+    stack.until(lambda: owner["metadata"]["name"] not in [item["metadata"]["name"] for item in stack.list("ConfigMap")])
     assert stack.list("RayJob") == stack.list("RayService") == stack.list("Pod", "sliceyard-stage") == []
     assert record.exists()
 
@@ -91,14 +87,9 @@ def test_a_stockout_is_explained_and_ends_at_its_own_limit(stack, settings):
     )
 
     shown = stack.cli("status", user="viewer@example.com").stdout
-    assert (
-        "is Pending: the zone has no such machines free" in shown and "0 of at most 1 slices intact" in shown
-    )
+    assert "is Pending: the zone has no such machines free" in shown and "0 of at most 1 slices intact" in shown
     [(ending, status)] = stack.await_launches()
-    assert (
-        ending == "Failed"
-        and "got no machines in 0.3 minutes (the zone has no" in status.ended[-1].result["error"]
-    )
+    assert ending == "Failed" and "got no machines in 0.3 minutes (the zone has no" in status.ended[-1].result["error"]
     assert stack.list("Pod", "sliceyard-stage=train") == []
 
 

@@ -22,9 +22,7 @@ def bound(plane, pods):
         return all(pod["spec"].get("nodeName") or pod["status"].get("conditions") for pod in found) and found
 
     for pod in pods:
-        plane.create(
-            pod | {"metadata": pod["metadata"] | {"labels": pod["metadata"]["labels"] | {"trial": "1"}}}
-        )
+        plane.create(pod | {"metadata": pod["metadata"] | {"labels": pod["metadata"]["labels"] | {"trial": "1"}}})
     placed = {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in until(decided)}
     for pod in pods:
         plane.delete(pod, gracePeriodSeconds=0)
@@ -45,9 +43,7 @@ def test_every_object_is_accepted_and_every_pod_finds_its_node(plane, name):
     try:
         [config] = [item for item in gke.objects(plan) if item["metadata"]["name"] == "deployment"]
         job = json.loads(config["data"]["job.json"])
-        assert bound(plane, [gke.pod("launcher", namespace, job["template"])])["launcher"].startswith(
-            "system"
-        )
+        assert bound(plane, [gke.pod("launcher", namespace, job["template"])])["launcher"].startswith("system")
         assert [item["kind"] for item in plan.manifests] == ["RayJob", "RayJob", "RayService"]
         for item in plan.manifests:
             plane.create(item, dry_run=True)
@@ -57,9 +53,7 @@ def test_every_object_is_accepted_and_every_pod_finds_its_node(plane, name):
             assert None not in placed.values() and len(set(workers)) == len(workers)
             stage = getattr(plan.deployment.workloads, item["metadata"]["labels"]["sliceyard-stage"])
             assert {nodes[node]["sliceyard-pool"] for node in workers} <= {getattr(stage, "pool", None)}
-            assert not any(
-                "cloud.google.com/gke-spot" in nodes[node] for node in set(placed.values()) - set(workers)
-            )
+            assert not any("cloud.google.com/gke-spot" in nodes[node] for node in set(placed.values()) - set(workers))
         # The check can fail: without its toleration, a worker stays out.
         worker = next(pod for name, pod in gke.ray_pods(plan.manifests[1]).items() if "-worker-" in name)
         assert set(bound(plane, [worker | {"spec": worker["spec"] | {"tolerations": []}}]).values()) == {None}

@@ -20,9 +20,7 @@ class RayDashboards(BaseHTTPRequestHandler):
     def do_GET(self):
         url, stack = urlsplit(self.path), self.server.stack
         if self.command == "PUT":
-            self.server.deployed[url.hostname] = json.loads(
-                self.rfile.read(int(self.headers["Content-Length"]))
-            )
+            self.server.deployed[url.hostname] = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if job_id := re.fullmatch(r"/api/jobs/(.+)", url.path):
             [job] = [job for job in stack.list("RayJob") if job["status"]["jobId"] == job_id[1]]
             submitters = stack.list("Pod", f"batch.kubernetes.io/job-name={job['metadata']['name']}")
@@ -32,15 +30,11 @@ class RayDashboards(BaseHTTPRequestHandler):
                     succeed(job["spec"]["entrypoint"])
                     stack.kubelet.end(pod, 0)
             reply = {
-                "status": "SUCCEEDED"
-                if any(pod["status"]["phase"] == "Succeeded" for pod in submitters)
-                else "RUNNING"
+                "status": "SUCCEEDED" if any(pod["status"]["phase"] == "Succeeded" for pod in submitters) else "RUNNING"
             }
         else:
             applications = self.server.deployed.get(url.hostname, {}).get("applications", [])
-            reply = {
-                "applications": {application["name"]: {"status": "RUNNING"} for application in applications}
-            }
+            reply = {"applications": {application["name"]: {"status": "RUNNING"} for application in applications}}
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
@@ -59,15 +53,11 @@ class Endpoints:
 
     def step(self):
         for service in self.stack.list("Service"):
-            selector = ",".join(
-                f"{key}={value}" for key, value in service["spec"].get("selector", {}).items()
-            )
+            selector = ",".join(f"{key}={value}" for key, value in service["spec"].get("selector", {}).items())
             if service["metadata"]["name"].endswith("-serve-svc") and self.stack.list("Pod", selector):
                 metadata = {key: service["metadata"][key] for key in ("name", "namespace")}
                 endpoints = {"metadata": metadata, "subsets": [{"addresses": [{"ip": "192.0.2.1"}]}]}
-                self.stack.plane.http.post(
-                    f"/api/v1/namespaces/{self.stack.namespace}/endpoints", json=endpoints
-                )
+                self.stack.plane.http.post(f"/api/v1/namespaces/{self.stack.namespace}/endpoints", json=endpoints)
 
 
 @pytest.fixture
@@ -81,9 +71,7 @@ def operated(stack, tmp_path):
             "KUBECONFIG": str(stack.plane.kubeconfig),
             "HTTP_PROXY": f"http://127.0.0.1:{proxy.server_port}",
         }
-        with running(
-            [program, *flags, f"--watch-namespace={stack.namespace}"], tmp_path / "operator.log", env=env
-        ):
+        with running([program, *flags, f"--watch-namespace={stack.namespace}"], tmp_path / "operator.log", env=env):
             yield stack
 
 
@@ -101,9 +89,7 @@ def test_the_operator_runs_our_jobs_and_service_and_lets_them_go(operated, setti
     for pod in behind:
         containers = {container["name"]: container for container in pod["spec"]["containers"]}
         if worker := containers.get("ray-worker"):
-            assert (
-                pod["spec"]["nodeName"] == "main-node-0" and "accelerator_type:TPU-V6E" in worker["args"][0]
-            )
+            assert pod["spec"]["nodeName"] == "main-node-0" and "accelerator_type:TPU-V6E" in worker["args"][0]
         else:
             assert "autoscaler" in containers and pod["spec"]["serviceAccountName"] == "workload"
 

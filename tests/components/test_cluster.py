@@ -16,9 +16,7 @@ def planned():
 
 
 def test_everything_is_a_child_of_the_component(planned):
-    assert {planned.parent(resource).type for resource in planned.resources[2:]} == {
-        "sliceyard:index:GkeRayCluster"
-    }
+    assert {planned.parent(resource).type for resource in planned.resources[2:]} == {"sliceyard:index:GkeRayCluster"}
 
 
 def test_it_is_private_and_has_the_add_ons(planned):
@@ -109,7 +107,5 @@ def test_a_regional_cluster_keeps_its_nodes_in_one_zone():
 
 def test_the_first_preview_shows_every_resource(planned):
     previewed = cluster(preview=True)
-    assert {resource.urn for resource in previewed.resources} == {
-        resource.urn for resource in planned.resources
-    }
+    assert {resource.urn for resource in previewed.resources} == {resource.urn for resource in planned.resources}
     assert previewed["c-kubernetes"].inputs["kubeconfig"] == "[unknown]"

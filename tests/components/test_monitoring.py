@@ -44,9 +44,7 @@ def test_monitors_scrape_every_metrics_port_of_our_pods(made):
     }
     for role, numbers in (("head", {8080, 44217, 44227}), ("worker", {8080})):
         monitor = planned[f"mon-ray-{role}"].inputs["spec"]
-        ports = {
-            port["name"]: port["containerPort"] for port in templates[role]["spec"]["containers"][0]["ports"]
-        }
+        ports = {port["name"]: port["containerPort"] for port in templates[role]["spec"]["containers"][0]["ports"]}
         assert monitor["selector"] == {"matchLabels": {"ray.io/node-type": role}}
         assert {ports[endpoint["port"]] for endpoint in monitor["podMetricsEndpoints"]} == numbers
         assert "mon-release" in planned.waits_for(f"mon-ray-{role}")

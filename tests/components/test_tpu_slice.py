@@ -36,9 +36,7 @@ def test_the_pool_and_its_pods_follow_from_the_topology(topology, asked, machine
     [pool] = pools(topology=topology, machine_type=asked)
     inputs, nodes = pool.inputs, pool.inputs["nodeConfig"]
     assert (nodes["machineType"], nodes["diskType"]) == (machine, "hyperdisk-balanced")
-    assert inputs.get("placementPolicy") == (
-        {"type": "COMPACT", "tpuTopology": topology} if hosts > 1 else None
-    )
+    assert inputs.get("placementPolicy") == ({"type": "COMPACT", "tpuTopology": topology} if hosts > 1 else None)
     assert inputs["autoscaling"] == {"minNodeCount": 0, "maxNodeCount": hosts, "locationPolicy": "ANY"}
     assert inputs["nodeLocations"] == ["us-east5-b"]
     assert not {"nodeCount", "version", "taints", "guestAccelerators"} & {*inputs, *nodes}
@@ -74,9 +72,7 @@ def test_each_multi_host_slice_has_a_pool_that_is_whole_or_empty():
     assert made["main-2"]["autoscaling"] == {"minNodeCount": 0, "maxNodeCount": 4, "locationPolicy": "ANY"}
 
 
-@pytest.mark.parametrize(
-    ("capacity", "spot", "flex"), [("onDemand", 0, 0), ("spot", 1, 0), ("flexStart", 0, 1)]
-)
+@pytest.mark.parametrize(("capacity", "spot", "flex"), [("onDemand", 0, 0), ("spot", 1, 0), ("flexStart", 0, 1)])
 def test_unreserved_capacity(capacity, spot, flex):
     [pool] = pools(topology="2x4", capacity=capacity)
     nodes = pool.inputs["nodeConfig"]

@@ -32,9 +32,7 @@ class Rig:
             "train": {},
             "serve": {"yieldToJobs": True},
         } | workloads
-        deployment = plan_settings(
-            tpuSlices={"main": pool or {"topology": "2x4"}}, workloads=workloads
-        ).deployment
+        deployment = plan_settings(tpuSlices={"main": pool or {"topology": "2x4"}}, workloads=workloads).deployment
         deployment = deployment.model_copy(update={"storage": str(self.folder), "code_hash": code})
         return deployment, plan_stages(deployment, model, dataset, "cpu", self.target.serve_address)
 
@@ -107,9 +105,7 @@ def test_a_failure_stops_the_launch_keeps_its_log_and_is_tried_again(rig):
 
 def test_a_jobs_complaint_about_input_stays_one(rig):
     def refuse(task):
-        storage.write(
-            Path(task.folder) / "report.json", Report(problems=(Problem("x.jsonl, line 1", "bad"),))
-        )
+        storage.write(Path(task.folder) / "report.json", Report(problems=(Problem("x.jsonl, line 1", "bad"),)))
         return State("ended")
 
     rig.target.scripts["data"] = refuse

@@ -60,7 +60,8 @@ def test_only_whole_slices_are_intact_and_only_idle_ones_are_ready():
             "status": {"conditions": [{"type": "Ready", "status": ready}]},
         }
 
-    nodes = [node(slice_, host) for slice_ in (0, 1, 2) for host in range(4)][:-1] + [node(2, 3, "Unknown")]
+    nodes = [node(slice_, host) for slice_ in (0, 1, 2) for host in range(4)]
+    nodes[-1] = node(2, 3, "Unknown")
     counted = _pool(
         TpuV6eSliceArgs(topology="4x4", max_slices=4).describe("main"), nodes, [{"spec": {"nodeName": "01"}}]
     )

@@ -57,9 +57,7 @@ def first_run(tiny_model, tmp_path_factory):
     env = {"HF_HOME": str(root / "cache")}
     with hub({"org/tiny": tiny_model, "datasets/org/pairs": dataset}) as endpoint:
         env["HF_ENDPOINT"] = endpoint
-        done = sliceyard(
-            "rehearse", "--model", "org/tiny", "--data", "org/pairs", "--dir", folder, "--json", env=env
-        )
+        done = sliceyard("rehearse", "--model", "org/tiny", "--data", "org/pairs", "--dir", folder, "--json", env=env)
     assert done.returncode == 0, done.stderr
     return done, folder, env
 
@@ -71,8 +69,7 @@ def test_data_is_prepared_and_accounted_for(first_run):
     [folder] = first_run[1].glob("runs/data/*/pairs")
     prompts = {
         split: [
-            str(json.loads(pair)["prompt"])
-            for pair in pq.read_table(folder / f"split={split}")["pair"].to_pylist()
+            str(json.loads(pair)["prompt"]) for pair in pq.read_table(folder / f"split={split}")["pair"].to_pylist()
         ]
         for split in ("train", "held_out")
     }
@@ -104,9 +101,7 @@ def start(*arguments, env=None):
 def test_a_second_run_is_offline_skips_what_is_finished_and_serves_until_ctrl_c(first_run):
     first, folder, env = first_run  # The Hub is gone, and another Ray is named in the environment.
     env = env | {"RAY_ADDRESS": "http://127.0.0.1:1", "RAY_API_SERVER_ADDRESS": "http://127.0.0.1:1"}
-    with start(
-        "--model", "org/tiny", "--data", "org/pairs", "--dir", folder, "--json", "--keep", env=env
-    ) as run:
+    with start("--model", "org/tiny", "--data", "org/pairs", "--dir", folder, "--json", "--keep", env=env) as run:
         try:
             again = stages(run.stdout.readline() or pytest.fail(run.stderr.read()))
             assert [stage["status"] for stage in again.values()] == ["skipped", "skipped", "done"]
@@ -208,8 +203,6 @@ def test_the_real_model_learns_a_preference_that_shows_in_its_replies(tmp_path):
     train, serve = (stages(done.stdout)[name]["result"] for name in ("train", "serve"))
     assert train["losses"][0] == pytest.approx(math.log(2), abs=1e-4) and train["losses"][-1] < 0.4
     assert train["heldOutAccuracy"] > 0.75
-    opening = os.path.commonprefix(
-        [json.loads(line)["chosen"] for line in DEFAULT_DATA.read_text().splitlines()]
-    )
+    opening = os.path.commonprefix([json.loads(line)["chosen"] for line in DEFAULT_DATA.read_text().splitlines()])
     assert all(sample["tuned"].startswith(opening.strip()) for sample in serve["samples"])
     assert not any(sample["base"].startswith(opening.strip()) for sample in serve["samples"])

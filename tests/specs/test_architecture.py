@@ -20,9 +20,7 @@ from support.models import write_model
     ],
 )
 def test_a_model_that_we_would_compute_wrongly_is_refused(tiny_model, tmp_path, change, cause):
-    (tmp_path / "config.json").write_text(
-        json.dumps(json.loads((tiny_model / "config.json").read_text()) | change)
-    )
+    (tmp_path / "config.json").write_text(json.dumps(json.loads((tiny_model / "config.json").read_text()) | change))
     with pytest.raises(InputError, match=cause):
         read_architecture(tmp_path / "config.json", "the-model")
 

@@ -25,9 +25,7 @@ def test_the_life_of_the_dev_stack(tmp_path):
         assert ours(json.loads(preview)["steps"]) == planned and pulumi.cloud.things == {}
         assert names(pulumi.up(), "create")[-1] == "launch-job"
         assert ours(state := pulumi.state()) == planned
-        assert (
-            json.loads(pulumi.run("stack", "output", "deployment", "--json")) == plan["outputs"]["deployment"]
-        )
+        assert json.loads(pulumi.run("stack", "output", "deployment", "--json")) == plan["outputs"]["deployment"]
         assert "hunter2" not in preview + json.dumps(state)
         assert pulumi.cloud.of_kind(":Secret")[0]["stringData"] == {"HF_TOKEN": "hunter2"}
         assert pulumi.up() == []

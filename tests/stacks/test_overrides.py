@@ -11,9 +11,7 @@ def dev():
 
 
 def test_values_are_read_as_their_settings_type_and_none_means_the_default(dev):
-    changed = apply_overrides(
-        dev, ["train.learningRate=1e-4", "workloads.train.maxSteps = 7", "serve.idleMinutes="]
-    )
+    changed = apply_overrides(dev, ["train.learningRate=1e-4", "workloads.train.maxSteps = 7", "serve.idleMinutes="])
     assert (changed.train.learning_rate, changed.train.max_steps, changed.serve.idle_minutes) == (
         1e-4,
         7,

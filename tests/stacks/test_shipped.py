@@ -122,21 +122,17 @@ def test_only_dev_launches_on_up_and_up_does_not_wait_for_it(shipped):
 
 def test_wait_for_launch_makes_it_wait():
     workloads = {"model": "a/b", "data": {"source": "a/c"}}
-    [job] = Planned(plan_settings(launchOnUp="true", waitForLaunch="true", workloads=workloads)).of_kind(
-        "Job"
-    )
+    [job] = Planned(plan_settings(launchOnUp="true", waitForLaunch="true", workloads=workloads)).of_kind("Job")
     assert list(job.inputs["metadata"]["annotations"]) == ["pulumi.com/timeoutSeconds"]
 
 
 def test_staging_has_two_4x4_slices_that_scale_from_zero():
     pools = [
-        pool.inputs
-        for pool in Planned(plan_shipped("staging")).of_kind("NodePool")
-        if "placementPolicy" in pool.inputs
+        pool.inputs for pool in Planned(plan_shipped("staging")).of_kind("NodePool") if "placementPolicy" in pool.inputs
     ]
-    assert [
-        (pool["placementPolicy"]["tpuTopology"], pool["autoscaling"]["minNodeCount"]) for pool in pools
-    ] == [("4x4", 0)] * 2
+    assert [(pool["placementPolicy"]["tpuTopology"], pool["autoscaling"]["minNodeCount"]) for pool in pools] == [
+        ("4x4", 0)
+    ] * 2
 
 
 def test_prod_is_regional_protected_reserved_and_privately_reachable():
@@ -155,9 +151,7 @@ def test_prod_is_regional_protected_reserved_and_privately_reachable():
     assert service["metadata"]["annotations"]["networking.gke.io/load-balancer-type"] == "Internal"
     assert planned["launch-model-address"].inputs["addressType"] == "INTERNAL"
     assert (
-        prod.outputs["modelUrl"]
-        == prod.deployment.model_url
-        == f"http://{service['spec']['loadBalancerIP']}:8000/v1"
+        prod.outputs["modelUrl"] == prod.deployment.model_url == f"http://{service['spec']['loadBalancerIP']}:8000/v1"
     )
 
 

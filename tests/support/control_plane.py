@@ -80,14 +80,10 @@ class ControlPlane:
 
 @contextlib.contextmanager
 def control_plane(folder, crds):
-    programs = {
-        name: tool(name) for name in ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
-    }
+    programs = {name: tool(name) for name in ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")}
     plane = ControlPlane(folder, free_port())
     etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-    (folder / "tokens.csv").write_text(
-        "".join(f"{u},{u},{u}{',system:masters' * (u == 'admin')}\n" for u in USERS)
-    )
+    (folder / "tokens.csv").write_text("".join(f"{u},{u},{u}{',system:masters' * (u == 'admin')}\n" for u in USERS))
     server = {"server": str(plane.http.base_url), "certificate-authority": str(plane.certificate)}
     kubeconfig = {
         "clusters": [{"name": "c", "cluster": server}],
@@ -140,6 +136,14 @@ def control_plane(folder, crds):
             plane.http.post(path, content=crd.read_bytes(), headers=headers).raise_for_status()
         for kinds in ("ray.io/v1/rayjobs", "ray.io/v1/rayservices", "monitoring.coreos.com/v1/podmonitors"):
             until(lambda kinds=kinds: plane.http.get(f"/apis/{kinds}").is_success)
+        # The garbage collector reads this list at its start, and then only every 30 seconds.
+        discovery = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
+        until(
+            lambda: all(
+                kind in plane.http.get("/apis", headers=discovery).text
+                for kind in ("rayjobs", "rayservices", "rayclusters")
+            )
+        )
         start("kube-scheduler", client)
         start("kube-controller-manager", client | {"controllers": _CONTROLLERS})
         yield plane

@@ -92,9 +92,7 @@ class Deployed:
                 thread.join()
                 for pod in self.list("Pod"):
                     self.plane.delete(pod, gracePeriodSeconds=0)
-                self.plane.delete(
-                    {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}
-                )
+                self.plane.delete({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
                 gke.remove_nodes(self.plane)
 
     def write(self, **settings):
@@ -145,11 +143,7 @@ class Deployed:
 
         def ending(job):
             return next(
-                (
-                    c["type"]
-                    for c in job["status"].get("conditions", [])
-                    if c["type"] in ("Complete", "Failed")
-                ),
+                (c["type"] for c in job["status"].get("conditions", []) if c["type"] in ("Complete", "Failed")),
                 None,
             )
 
@@ -163,6 +157,4 @@ class Deployed:
         return self.env | self.google.environment(self.folder, user, **login)
 
     def cli(self, command, *arguments, user="operator@example.com", **login):
-        return sliceyard(
-            command, self.name, *arguments, cwd=self.folder, env=self.user_env(user, **login), timeout=180
-        )
+        return sliceyard(command, self.name, *arguments, cwd=self.folder, env=self.user_env(user, **login), timeout=180)

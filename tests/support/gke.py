@@ -16,9 +16,7 @@ def nodes(plan, kubelet_port=1, only=None):
         taints, chips = [], 0
         if machine := MACHINES.get(config["machineType"]):
             chips, cpus, memory = machine
-            topology = (
-                pool.get("placementPolicy", {}).get("tpuTopology") or {1: "1x1", 4: "2x2", 8: "2x4"}[chips]
-            )
+            topology = pool.get("placementPolicy", {}).get("tpuTopology") or {1: "1x1", 4: "2x2", 8: "2x4"}[chips]
             labels |= {
                 "cloud.google.com/gke-tpu-accelerator": "tpu-v6e-slice",
                 "cloud.google.com/gke-tpu-topology": topology,
@@ -84,8 +82,7 @@ def ray_pods(item):
     if "submitterPodTemplate" in spec:
         templates[f"{name}-submitter"] = (None, spec["submitterPodTemplate"])
     return {
-        name: pod(name, item["metadata"]["namespace"], template, role)
-        for name, (role, template) in templates.items()
+        name: pod(name, item["metadata"]["namespace"], template, role) for name, (role, template) in templates.items()
     }
 
 

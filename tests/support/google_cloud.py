@@ -80,11 +80,7 @@ class Google(ThreadingHTTPServer):
             r"/compute/v1/projects/P/aggregated/(\w+)": self._aggregated,
         }
         if path.startswith("/storage/v1/b"):
-            return (
-                self._create_bucket(json.loads(body))
-                if method == "POST"
-                else self._bucket(path.rpartition("/")[2])
-            )
+            return self._create_bucket(json.loads(body)) if method == "POST" else self._bucket(path.rpartition("/")[2])
         if f"/projects/{PROJECT}/" not in path:
             raise Refusal(403, "The caller does not have permission")
         for pattern, route in routes.items():
@@ -124,8 +120,7 @@ class Google(ThreadingHTTPServer):
         if "cloudquotas.googleapis.com" not in self.enabled:
             raise Refusal(403, "Cloud Quotas API has not been used in this project")
         entries = [
-            {"dimensions": where, "details": {"value": value}}
-            for where, value in self.quotas.get(name, [({}, 0)])
+            {"dimensions": where, "details": {"value": value}} for where, value in self.quotas.get(name, [({}, 0)])
         ]
         return cloudquotas_v1.QuotaInfo(dimensions_infos=entries)
 
@@ -135,11 +130,7 @@ class Google(ThreadingHTTPServer):
 
     def _start_build(self, body):
         build = cloudbuild_v1.Build.from_json(body)
-        if (
-            build.service_account
-            and build.options.logging.name != "CLOUD_LOGGING_ONLY"
-            and not build.logs_bucket
-        ):
+        if build.service_account and build.options.logging.name != "CLOUD_LOGGING_ONLY" and not build.logs_bucket:
             raise Refusal(400, "a build with its own service account must say where it logs")
         if any("$" in value or len(value) > 65536 for step in build.steps for value in step.env):
             raise Refusal(400, "invalid substitution or size in env")
@@ -154,16 +145,12 @@ class Google(ThreadingHTTPServer):
         return {"name": "operations/build", "metadata": metadata}
 
     def _list_builds(self, query):
-        page, more = _page(
-            [build for build in self.builds if query["filter"] == f'tags="{build.tags[0]}"'], query
-        )
+        page, more = _page([build for build in self.builds if query["filter"] == f'tags="{build.tags[0]}"'], query)
         return cloudbuild_v1.ListBuildsResponse(builds=page, next_page_token=more)
 
     def _build(self, query, number):
         build = self.builds[int(number)]
-        build.status = {"QUEUED": "WORKING", "WORKING": self.build_result}.get(
-            build.status.name, build.status.name
-        )
+        build.status = {"QUEUED": "WORKING", "WORKING": self.build_result}.get(build.status.name, build.status.name)
         self.images |= {*build.images} if build.status.name == "SUCCESS" else set()
         return build
 
@@ -222,9 +209,7 @@ class _Handler(BaseHTTPRequestHandler):
                 200, self.server.answer(self.command, unquote(url.path), dict(parse_qsl(url.query)), body)
             )
         except Refusal as refusal:
-            return self._send(
-                refusal.args[0], {"error": {"code": refusal.args[0], "message": refusal.args[1]}}
-            )
+            return self._send(refusal.args[0], {"error": {"code": refusal.args[0], "message": refusal.args[1]}})
 
     do_POST = do_GET
 

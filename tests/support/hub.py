@@ -18,9 +18,7 @@ def hub(repositories, gated=()):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             path = unquote(urlsplit(self.path).path).removeprefix("/")
-            match = re.fullmatch(
-                r"(api/)?(?:models/)?((?:datasets/)?[^/]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?", path
-            )
+            match = re.fullmatch(r"(api/)?(?:models/)?((?:datasets/)?[^/]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?", path)
             is_api, repository, verb, revision, name = match.groups() if match else [None] * 5
             if repository not in repositories:
                 return self._send(401, code="RepoNotFound")
@@ -29,29 +27,21 @@ def hub(repositories, gated=()):
             folder = repositories[repository]
             files = {str(file.relative_to(folder)): file for file in folder.rglob("*") if file.is_file()}
             if is_api and verb == "tree":
-                tree = [
-                    {"type": "file", "path": n, "size": f.stat().st_size, "oid": n} for n, f in files.items()
-                ]
+                tree = [{"type": "file", "path": n, "size": f.stat().st_size, "oid": n} for n, f in files.items()]
                 return self._send(200, json.dumps(tree).encode())
             if is_api:
                 info = {"id": repository, "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
                 return self._send(200, json.dumps(info).encode())
             if repository in gated:
                 return self._send(401, code="GatedRepo")
-            return (
-                self._send(200, files[name].read_bytes())
-                if name in files
-                else self._send(404, code="EntryNotFound")
-            )
+            return self._send(200, files[name].read_bytes()) if name in files else self._send(404, code="EntryNotFound")
 
         do_HEAD = do_GET
 
         def _send(self, status, body=b"", code=None):
             self.send_response(status)
             headers = (
-                {"X-Error-Code": code}
-                if code
-                else {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(body).hexdigest()}
+                {"X-Error-Code": code} if code else {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(body).hexdigest()}
             )
             for name, value in (headers | {"Content-Length": len(body)}).items():
                 self.send_header(name, str(value))

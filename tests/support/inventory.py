@@ -38,11 +38,7 @@ def breaks(recorded, resources):
     for resource in resources:
         chain, _, name = (key := resource.urn.split("::", 2)[2]).partition("::")
         for alias in resource.options.get("aliases", []):
-            old = (
-                alias["urn"].split("::", 2)[2]
-                if "urn" in alias
-                else f"{chain}::{alias['spec'].get('name', name)}"
-            )
+            old = alias["urn"].split("::", 2)[2] if "urn" in alias else f"{chain}::{alias['spec'].get('name', name)}"
             now.setdefault(old, now[key])
     for key, inputs in recorded.items():
         if key not in now:

@@ -86,11 +86,7 @@ class Kubelet:
                 self.plane.delete(pod, gracePeriodSeconds=0)
             elif phase == "Pending" and pod["spec"].get("nodeName"):
                 self.start(pod)
-            elif (
-                phase == "Running"
-                and name in self.processes
-                and (code := self.processes[name].poll()) is not None
-            ):
+            elif phase == "Running" and name in self.processes and (code := self.processes[name].poll()) is not None:
                 self.end(pod, code if code >= 0 else 128 - code)
 
     def start(self, pod):
@@ -131,9 +127,7 @@ class Kubelet:
             "phase": "Failed" if code else "Succeeded",
             "containerStatuses": [state | {"state": {"terminated": {"exitCode": code}}}],
         }
-        self.plane.patch(
-            pod, {"status": status | {"conditions": [{"type": "Ready", "status": "False"}]}}, "/status"
-        )
+        self.plane.patch(pod, {"status": status | {"conditions": [{"type": "Ready", "status": "False"}]}}, "/status")
 
     def _stop(self, name):
         if (process := self.processes.get(name)) and process.poll() is None:

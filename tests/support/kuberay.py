@@ -31,9 +31,7 @@ def succeed(entrypoint):
     _, _, module, folder = shlex.split(entrypoint)
     stage, folder = module.rpartition(".")[2], storage.locate(folder)
     assert (folder / JOB_FILE).exists()
-    storage.write_bytes(
-        folder.parent.parent / {"data": "pairs/part", "train": "adapters/tuned/weights"}[stage], b"0"
-    )
+    storage.write_bytes(folder.parent.parent / {"data": "pairs/part", "train": "adapters/tuned/weights"}[stage], b"0")
     storage.write(folder / REPORT_FILE, Report(result=_RESULTS[stage]))
 
 
@@ -80,8 +78,7 @@ class KubeRay:
         }
         for pod in gke.ray_pods(item).values():
             self.plane.create(
-                pod
-                | {"metadata": pod["metadata"] | {"ownerReferences": [owner | {"blockOwnerDeletion": True}]}}
+                pod | {"metadata": pod["metadata"] | {"ownerReferences": [owner | {"blockOwnerDeletion": True}]}}
             )
 
     def _run(self, item, pods):
@@ -96,9 +93,7 @@ class KubeRay:
                 "message": "",
                 "lastTransitionTime": "2026-01-01T00:00:00Z",
             }
-            failed = {
-                "applicationStatuses": {"model": {"status": "DEPLOY_FAILED", "message": "vLLM did not start"}}
-            }
+            failed = {"applicationStatuses": {"model": {"status": "DEPLOY_FAILED", "message": "vLLM did not start"}}}
             self.plane.patch(
                 item,
                 {"status": {"pendingServiceStatus": failed} if script else {"conditions": [ready]}},

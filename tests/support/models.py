@@ -88,9 +88,7 @@ def _weights(config):
 
 def _write_tokenizer(folder):
     """One token for each byte. As in Qwen's base tokenizers, EOS is not the token that ends a turn."""
-    vocabulary = {
-        token: index for index, token in enumerate(SPECIAL + sorted(pre_tokenizers.ByteLevel.alphabet()))
-    }
+    vocabulary = {token: index for index, token in enumerate(SPECIAL + sorted(pre_tokenizers.ByteLevel.alphabet()))}
     tokenizer = Tokenizer(models.BPE(vocabulary, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()

@@ -80,16 +80,12 @@ class Cloud:
         return outputs
 
     def _require_nodes(self, type_):
-        if type_.startswith("kubernetes:") and not any(
-            pool["name"] == "system" for pool in self.of_kind(":NodePool")
-        ):
+        if type_.startswith("kubernetes:") and not any(pool["name"] == "system" for pool in self.of_kind(":NodePool")):
             raise Refused("the cluster has no nodes, or is gone")
 
 
 def _plain(struct):
-    return {
-        key: value for key, value in json_format.MessageToDict(struct).items() if not key.startswith("__")
-    }
+    return {key: value for key, value in json_format.MessageToDict(struct).items() if not key.startswith("__")}
 
 
 def _struct(values):
@@ -136,15 +132,11 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
         kind = provider_pb2.PropertyDiff
         changed = {path: kind(kind=kind.UPDATE) for path in _changed_paths(old, new)}
         changed |= {
-            path: kind(kind=kind.UPDATE_REPLACE)
-            for path in before | after
-            if before.get(path) != after.get(path)
+            path: kind(kind=kind.UPDATE_REPLACE) for path in before | after if before.get(path) != after.get(path)
         }
         replaces = [path.split(".")[0] for path, diff in changed.items() if diff.kind == kind.UPDATE_REPLACE]
         some = provider_pb2.DiffResponse.DIFF_SOME if changed else provider_pb2.DiffResponse.DIFF_NONE
-        return provider_pb2.DiffResponse(
-            changes=some, replaces=replaces, detailedDiff=changed, hasDetailedDiff=True
-        )
+        return provider_pb2.DiffResponse(changes=some, replaces=replaces, detailedDiff=changed, hasDetailedDiff=True)
 
     def Create(self, request, context):
         type_, inputs = _type(request), _plain(request.properties)
@@ -156,9 +148,7 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
     def Read(self, request, context):
         with self._doing("read", request, context):
             inputs = self.cloud.things[_type(request), request.id]
-            return provider_pb2.ReadResponse(
-                id=request.id, properties=_struct(inputs), inputs=_struct(inputs)
-            )
+            return provider_pb2.ReadResponse(id=request.id, properties=_struct(inputs), inputs=_struct(inputs))
 
     def Update(self, request, context):
         with self._doing("update", request, context):
@@ -182,9 +172,7 @@ class _Provider(provider_pb2_grpc.ResourceProviderServicer):
 def _changed_paths(old, new, prefix=""):
     for key in old | new:
         if isinstance(old.get(key), dict) and isinstance(new.get(key), dict) and not prefix:
-            yield from (
-                path for path in _changed_paths(old[key], new[key], f"{key}.") if path.count(".") == 1
-            )
+            yield from (path for path in _changed_paths(old[key], new[key], f"{key}.") if path.count(".") == 1)
         elif old.get(key) != new.get(key):
             yield prefix + key
 

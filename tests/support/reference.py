@@ -32,9 +32,7 @@ def logits(model, tokens):
 
 def record():
     with tempfile.TemporaryDirectory() as scratch:
-        computed = {
-            kind: logits(load(write_model(Path(scratch, kind), kind)), PROBE)[SAMPLE] for kind in CONFIGS
-        }
+        computed = {kind: logits(load(write_model(Path(scratch, kind), kind)), PROBE)[SAMPLE] for kind in CONFIGS}
     return {kind: values.astype(float).round(5).tolist() for kind, values in computed.items()}
 
 

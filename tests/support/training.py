@@ -14,9 +14,7 @@ from sliceyard.workloads.data.tokens import tokenize
 from sliceyard.workloads.model.chat import ChatFormat
 
 PAIRS = [
-    Pair(
-        [{"role": "user", "content": "Say" + "!" * (n % 5) + f" {n}"}], f"{n} yes" + "s" * (n % 3), f"{n} no"
-    )
+    Pair([{"role": "user", "content": "Say" + "!" * (n % 5) + f" {n}"}], f"{n} yes" + "s" * (n % 3), f"{n} no")
     for n in range(21)
 ]
 

@@ -19,9 +19,7 @@ RECORDED = json.loads(reference.RECORDED.read_text())
 
 
 def error(folder, kind, **options):
-    return np.abs(
-        networks.logits(networks.load(folder, **options), PROBE)[reference.SAMPLE] - RECORDED[kind]
-    ).max()
+    return np.abs(networks.logits(networks.load(folder, **options), PROBE)[reference.SAMPLE] - RECORDED[kind]).max()
 
 
 @pytest.mark.parametrize("kind", CONFIGS)

@@ -134,9 +134,7 @@ def test_a_file_that_cannot_be_read_gets_its_cause(tmp_path, content, words):
 
 def test_the_data_command_prints_pairs_and_accounts_for_the_rest(tmp_path):
     file = tmp_path / "pairs.jsonl"
-    file.write_text(
-        "\n".join([json.dumps(ROW), "{oops", '{"a":' * 100_000, json.dumps(ROW | {"chosen": None})])
-    )
+    file.write_text("\n".join([json.dumps(ROW), "{oops", '{"a":' * 100_000, json.dumps(ROW | {"chosen": None})]))
     done = sliceyard("data", file, "--json")
     assert json.loads(done.stdout) == PAIR._asdict()
     for words in (

@@ -36,9 +36,7 @@ def test_the_exported_adapter_gives_the_reported_margin_when_each_reply_is_score
 
     def reward(prompt, reply):
         tokens = (prompt + reply + [0] * 64)[:64]
-        gain = log_softmax(networks.logits(tuned, tokens), -1) - log_softmax(
-            networks.logits(base, tokens), -1
-        )
+        gain = log_softmax(networks.logits(tuned, tokens), -1) - log_softmax(networks.logits(base, tokens), -1)
         return 0.1 * sum(gain[len(prompt) - 1 + index, token] for index, token in enumerate(reply))
 
     margins = [
@@ -76,9 +74,7 @@ def test_it_never_trains_on_a_cpu_by_accident(trained):
         tune(trained[0].model_copy(update={"backend": "tpu"}), Listener())
 
 
-@pytest.mark.parametrize(
-    ("topology", "machine"), [(t, m) for t, machines in TOPOLOGIES.items() for m in machines]
-)
+@pytest.mark.parametrize(("topology", "machine"), [(t, m) for t, machines in TOPOLOGIES.items() for m in machines])
 def test_ray_accepts_one_worker_for_each_host(topology, machine):
     pool = TpuV6eSliceArgs(topology=topology, machine_type=machine).describe("main")
     scaling = scaling_config(pool)

@@ -42,14 +42,10 @@ def read_pair(row: dict[str, Any]) -> tuple[str, Pair]:
 
 def _check_columns(row: dict[str, Any]) -> None:
     if {"completion", "label"} <= row.keys() and "chosen" not in row:
-        raise Dropped(
-            "unpaired", "is unpaired (KTO) data; DPO needs a chosen and a rejected reply in each row"
-        )
+        raise Dropped("unpaired", "is unpaired (KTO) data; DPO needs a chosen and a rejected reply in each row")
     hides_prompt = "prompt" not in row and any(column in row for column in _OTHER_PROMPT_COLUMNS)
     if not {"chosen", "rejected"} <= row.keys() or (hides_prompt and not isinstance(row["chosen"], list)):
-        raise Dropped(
-            "unknown layout", f"expected the columns prompt, chosen and rejected, found {show(list(row))}"
-        )
+        raise Dropped("unknown layout", f"expected the columns prompt, chosen and rejected, found {show(list(row))}")
 
 
 def _check_pair(pair: Pair) -> None:
@@ -81,9 +77,7 @@ def _messages(values: list[Any], column: str) -> list[Message]:
         if role == "tool" or (role and value.get("tool_calls")):
             raise Dropped("tool use", f"{column} holds a tool call, which is not supported")
         if role not in _ROLES:
-            raise Dropped(
-                "malformed", f"expected {{role, content}} messages in {column}, found {show(value)}"
-            )
+            raise Dropped("malformed", f"expected {{role, content}} messages in {column}, found {show(value)}")
         messages.append({"role": role, "content": _text(value.get("content"), column)})
     return messages
 

@@ -68,9 +68,7 @@ def _json_lines(file: IO[bytes], name: str) -> Iterator[Row]:
         if not (content := line.strip("\ufeff\x1a \t\n")):
             continue
         if is_first and (content == "{" or not content.startswith("{")):
-            found = {"[": "a JSON array", "{": "JSON spread over several lines"}.get(
-                content[0], "something else"
-            )
+            found = {"[": "a JSON array", "{": "JSON spread over several lines"}.get(content[0], "something else")
             raise InputError.at(where, f"expected {_FORMATS}, found {found}; convert the file")
         if len(line) > MAX_ROW_CHARACTERS:
             raise InputError.at(where, f"is over {MAX_ROW_CHARACTERS:,} characters, the limit for a row")

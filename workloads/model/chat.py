@@ -36,11 +36,7 @@ class ChatFormat:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # The template has already written any start token.
-        return (
-            self._tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
-            if texts
-            else []
-        )
+        return self._tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"] if texts else []
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self._tokenizer.decode(list(tokens), skip_special_tokens=True)

@@ -19,9 +19,7 @@ def fetch(model: Model, *, weights: bool = True) -> Path:
             return Path(model.source)
         case "hub":
             return Path(
-                snapshot_download(
-                    model.source, revision=model.revision, allow_patterns=wanted, ignore_patterns="*/*"
-                )
+                snapshot_download(model.source, revision=model.revision, allow_patterns=wanted, ignore_patterns="*/*")
             )
     folder = Path(tempfile.gettempdir(), "sliceyard-models", model.revision)
     remote = [path for path in storage.locate(model.source).iterdir() if any(map(path.match, wanted))]

@@ -28,8 +28,7 @@ def make_mesh(architecture: Architecture, devices: Sequence[jax.Device]) -> Mesh
 def place(array: np.ndarray, mesh: Mesh, axes: Sequence[str | None] = ()) -> jax.Array:
     """A global array, from a value that every process holds whole. An axis that does not divide is copied."""
     fitting = [
-        axis if axis and size % mesh.shape[axis] == 0 else None
-        for axis, size in zip(axes, array.shape, strict=False)
+        axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in zip(axes, array.shape, strict=False)
     ]
     sharding = NamedSharding(mesh, PartitionSpec(*fitting))
     return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])

@@ -63,9 +63,7 @@ def outline(architecture: Architecture, lora: Lora, dtype: Any) -> Network:
 
     def build() -> Network:
         network = _one_layer_network(architecture, dtype)
-        provider = qwix.LoraProvider(
-            module_path=f".*({'|'.join(PROJECTIONS)})", rank=lora.rank, alpha=lora.alpha
-        )
+        provider = qwix.LoraProvider(module_path=f".*({'|'.join(PROJECTIONS)})", rank=lora.rank, alpha=lora.alpha)
         x = jnp.zeros((1, 1, architecture.width), dtype)
         example = (x, jnp.zeros((1, 1), jnp.int32), None, jnp.ones((1, 1, 1), bool))
         layer: Any = qwix.apply_lora_to_model(network.layers[0], provider, *example, rngs=nnx.Rngs(0))

@@ -57,9 +57,7 @@ def _slots(network: Network, kind: type[nnx.Variable[Any]]) -> Iterator[_Slot]:
         if kind is nnx.LoRAParam:
             name = f"base_model.model.{name}.lora_{leaf[-1].upper()}"
         splits_heads_in = owner[-1] == "o_proj" and not leaf.endswith("lora_b")
-        yield _Slot(
-            variable, f"{name}.weight", (2 if splits_heads_in else 1) if owner[-1] in PROJECTIONS else 0
-        )
+        yield _Slot(variable, f"{name}.weight", (2 if splits_heads_in else 1) if owner[-1] in PROJECTIONS else 0)
 
 
 def _stored_shape(slot: _Slot, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -81,9 +79,7 @@ def _fill(
     return array if slot.is_stacked else array[0]
 
 
-def load(
-    folder: Path, architecture: Architecture, lora: Lora, mesh: Mesh, dtype: Any, seed: int = 0
-) -> Network:
+def load(folder: Path, architecture: Architecture, lora: Lora, mesh: Mesh, dtype: Any, seed: int = 0) -> Network:
     """The base model on the mesh, with a fresh adapter that changes nothing yet."""
     network = outline(architecture, lora, dtype)
 

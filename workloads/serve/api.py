@@ -52,10 +52,7 @@ def build_api(engine: "Engine") -> FastAPI:
 
     @api.get("/v1/models")
     def models() -> dict[str, Any]:
-        data = [
-            {"id": name, "object": "model", "created": started, "owned_by": "sliceyard"}
-            for name in engine.models
-        ]
+        data = [{"id": name, "object": "model", "created": started, "owned_by": "sliceyard"} for name in engine.models]
         return {"object": "list", "data": data}
 
     @api.post("/v1/chat/completions")
@@ -70,9 +67,7 @@ def build_api(engine: "Engine") -> FastAPI:
         room = engine.max_tokens - len(prompt)
         limit = request.max_completion_tokens or request.max_tokens or max(room, 1)
         if limit > room:
-            message = (
-                f"{len(prompt)} prompt and {limit} reply tokens exceed the limit of {engine.max_tokens}."
-            )
+            message = f"{len(prompt)} prompt and {limit} reply tokens exceed the limit of {engine.max_tokens}."
             return _error(400, message, "messages", "context_length_exceeded")
         temperature = 1.0 if request.temperature is None else request.temperature
         tokens = list(engine.generate(request.model, prompt, limit, temperature, request.seed))

@@ -34,9 +34,7 @@ def build(job: ServeJob) -> serve.Application:
     if job.backend == "tpu":
         from ray.serve.llm import build_openai_app
 
-        architecture = read_architecture(
-            files.fetch(job.model, weights=False) / "config.json", job.model.name
-        )
+        architecture = read_architecture(files.fetch(job.model, weights=False) / "config.json", job.model.name)
         return build_openai_app(serving_args(job, architecture))
     # The replica holds a host's chips, as vLLM would, so that jobs contend for them in the same way.
     actor = {"resources": {"TPU": job.pool.shape.machine.chips}, "accelerator_type": RAY_ACCELERATOR}

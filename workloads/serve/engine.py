@@ -31,9 +31,7 @@ class Engine:
         mesh = make_mesh(self._architecture, jax.local_devices()[:1])
         tuning = weights.read_adapter(adapter) if adapter else None
         # The base runs with an adapter of zeros, so both models share weights and compiled code.
-        base = weights.load(
-            folder, self._architecture, tuning.lora if tuning else Lora(1, 1), mesh, jnp.float32
-        )
+        base = weights.load(folder, self._architecture, tuning.lora if tuning else Lora(1, 1), mesh, jnp.float32)
         structure, base_weights = nnx.split(base)
         self._weights = {model.name: base_weights}
         if tuning:
@@ -61,9 +59,7 @@ class Engine:
             if unread:
                 continue
             scores = np.asarray(logits, np.float64)
-            token = int(
-                np.argmax(scores + temperature * random.gumbel(size=len(scores)) if temperature else scores)
-            )
+            token = int(np.argmax(scores + temperature * random.gumbel(size=len(scores)) if temperature else scores))
             yield token
             if token in self.chat.stop_tokens:
                 return

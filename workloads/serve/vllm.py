@@ -13,9 +13,7 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 def serving_args(job: ServeJob, architecture: Architecture) -> dict[str, Any]:
     """For `build_openai_app`. The ingress stays up beside a sleeping model, so that a request can wake it."""
-    ingress: dict[str, Any] = {
-        "autoscaling_config": {"min_replicas": 1, "initial_replicas": 1, "max_replicas": 2}
-    }
+    ingress: dict[str, Any] = {"autoscaling_config": {"min_replicas": 1, "initial_replicas": 1, "max_replicas": 2}}
     if job.settings.idle_minutes:  # On the slice it would keep the slice busy.
         ingress["ray_actor_options"] = {"resources": {"node:__internal_head__": 0.001}}
     return {"llm_configs": [llm_config(job, architecture)], "ingress_deployment_config": ingress}
@@ -31,9 +29,7 @@ def llm_config(job: ServeJob, architecture: Architecture) -> dict[str, Any]:
     }
     if source_kind(job.model.source) == "hub":
         engine |= {"revision": job.model.revision, "tokenizer_revision": job.model.revision}
-    source = (
-        {"bucket_uri": job.model.source} if source_kind(job.model.source) == "bucket" else job.model.source
-    )
+    source = {"bucket_uri": job.model.source} if source_kind(job.model.source) == "bucket" else job.model.source
     config: dict[str, Any] = {
         "model_loading_config": {"model_id": job.model.name, "model_source": source},
         "accelerator_type": RAY_ACCELERATOR,
@@ -46,9 +42,7 @@ def llm_config(job: ServeJob, architecture: Architecture) -> dict[str, Any]:
     }
     if minutes := job.settings.idle_minutes:
         replicas = {"min_replicas": 0, "initial_replicas": 1, "max_replicas": 1}
-        config["deployment_config"] = {
-            "autoscaling_config": {**replicas, "downscale_to_zero_delay_s": 60 * minutes}
-        }
+        config["deployment_config"] = {"autoscaling_config": {**replicas, "downscale_to_zero_delay_s": 60 * minutes}}
     if job.adapter:
         # The adapter is applied as it is. Merged into bfloat16 weights, most of it would be rounded away.
         rank = next(rank for rank in _LORA_RANKS if rank >= job.adapter.rank)

@@ -36,9 +36,7 @@ class Padder:
     """Pads every batch to one shape, so that the step is compiled once."""
 
     def __init__(self, *tables: pa.Table) -> None:
-        lengths = np.array(
-            [[len(part) for part in _parts(t, row)] for t in tables for row in range(t.num_rows)]
-        )
+        lengths = np.array([[len(part) for part in _parts(t, row)] for t in tables for row in range(t.num_rows)])
         prompt, *replies = map(int, -(-lengths.max(axis=0) // _LENGTH_STEP) * _LENGTH_STEP)
         self.prompt_width, self.reply_width = prompt, max(replies)
 

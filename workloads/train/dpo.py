@@ -91,9 +91,7 @@ class _Trainer(dpo_trainer.DPOTrainer):
 def _loss_among_metrics(
     model: nnx.Module, train_example: Any, algorithm: str, beta: float, label_smoothing: float
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
-    loss, metrics = dpo_trainer.dpo_loss_fn(
-        model, train_example, algorithm, beta, label_smoothing=label_smoothing
-    )
+    loss, metrics = dpo_trainer.dpo_loss_fn(model, train_example, algorithm, beta, label_smoothing=label_smoothing)
     return loss, {**metrics, "loss": loss}
 
 

@@ -33,9 +33,7 @@ class PairScorer(nnx.Module):
         upper = jnp.pad(upper, ((0, 0), (0, 0), (0, reply)))
         unseen = jnp.zeros((pairs, reply, reply), bool)
         lower = jnp.concatenate([lower[..., :prompt], unseen, lower[..., prompt:]], axis=2)
-        hidden = hidden_states(
-            self.network, join(tokens), join(positions), jnp.concatenate([upper, lower], axis=1)
-        )
+        hidden = hidden_states(self.network, join(tokens), join(positions), jnp.concatenate([upper, lower], axis=1))
 
         chosen = hidden[:, prompt - 1 : prompt + reply]
         rejected = jnp.concatenate([hidden[:, prompt - 1 : prompt], hidden[:, prompt + reply :]], axis=1)

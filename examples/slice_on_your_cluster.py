@@ -1,0 +1,20 @@
+"""A Pulumi program of your own: TPU slices on a cluster that you already have, and a bucket for a team."""
+
+import pulumi
+
+from sliceyard.components import ExistingCluster, GcsBucket, Site, TpuV6eSlice, TpuV6eSliceArgs
+
+site = Site(project="my-project", zone="us-east5-b", stack=pulumi.get_stack())
+cluster = ExistingCluster(
+    site=site,
+    name="research",
+    location="us-east5",
+    node_service_account="nodes@my-project.iam.gserviceaccount.com",
+)
+slices = TpuV6eSlice("big", TpuV6eSliceArgs(topology="4x4", capacity="spot", max_slices=2), cluster=cluster)
+
+data = GcsBucket("data", site=site)
+data.grant_read("team", "group:team@example.com")
+
+pulumi.export("nodeSelector", slices.description.node_selector)
+pulumi.export("bucket", data.url)

@@ -89,7 +89,7 @@ class ServeArgs(Spec):
     def problem_on(self, pool: TpuPool) -> str | None:
         if self.idle_minutes and pool.shape.hosts > 1:
             return (
-                f"Ray cannot ask for the {pool.shape.hosts} hosts of pool {pool.name} again once it has given them back; "
+                f"Ray cannot ask for the {pool.shape.hosts} hosts of pool {pool.name} again once they have gone; "
                 "serve from a single-host pool, or remove this"
             )
         return None

@@ -12,7 +12,7 @@ from sliceyard.specs.tpu import TpuV6eSliceArgs
 from sliceyard.specs.workloads import ServeArgs
 from sliceyard.workloads.serve.api import build_api
 from sliceyard.workloads.serve.engine import Engine
-from sliceyard.workloads.serve.vllm import llm_config
+from sliceyard.workloads.serve.vllm import llm_config, serving_args
 from support import networks
 from support.models import PROBE
 
@@ -103,5 +103,18 @@ def test_vllm_is_told_to_serve_the_adapter_over_the_whole_slice(tiny_model):
     # Ray Serve LLM finds `BASE:NAME` in the folder NAME under this path.
     folder = f"{config['lora_config']['dynamic_lora_loading_path']}/{job.model.tuned_name.partition(':')[2]}"
     assert folder == job.adapter.folder
+    assert (
+        config["runtime_env"]["env_vars"].items() >= {"TPU_MULTIHOST_BACKEND": "ray", "MODEL_IMPL_TYPE": "vllm"}.items()
+    )
     with pytest.raises(InputError, match="8 heads over all 16 chips"):
         llm_config(tpu_job("4x4"), architecture)
+
+
+def test_an_idle_model_goes_to_zero_and_its_ingress_stays_on_the_head(tiny_model):
+    job = tpu_job("2x4").model_copy(update={"settings": ServeArgs(idle_minutes=60)})
+    arguments = serving_args(job, read_architecture(tiny_model / "config.json", ""))
+    [model], ingress = arguments["llm_configs"], arguments["ingress_deployment_config"]
+    scaling = model["deployment_config"]["autoscaling_config"]
+    assert (scaling["min_replicas"], scaling["downscale_to_zero_delay_s"]) == (0, 3600)
+    assert model["accelerator_config"] == {"kind": "tpu"} and ingress["autoscaling_config"]["min_replicas"] == 1
+    assert list(ingress["ray_actor_options"]["resources"]) == ["node:__internal_head__"]

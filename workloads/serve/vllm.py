@@ -20,29 +20,36 @@ def serving_args(job: ServeJob, architecture: Architecture) -> dict[str, Any]:
 
 
 def llm_config(job: ServeJob, architecture: Architecture) -> dict[str, Any]:
-    shape = job.pool.shape
+    shape, kind = job.pool.shape, source_kind(job.model.source)
     check_servable(architecture, job.model.name, shape.chips)
     engine: dict[str, Any] = {
         "tensor_parallel_size": shape.chips,
         "max_model_len": min(job.settings.max_model_tokens, architecture.max_positions),
-        "distributed_executor_backend": "ray",
+        **({"revision": job.model.revision, "tokenizer_revision": job.model.revision} if kind == "hub" else {}),
     }
-    if source_kind(job.model.source) == "hub":
-        engine |= {"revision": job.model.revision, "tokenizer_revision": job.model.revision}
-    source = {"bucket_uri": job.model.source} if source_kind(job.model.source) == "bucket" else job.model.source
+    # On one host vLLM runs inside the replica, which asks Ray for no chips itself and must still see them.
+    env = {"RAY_EXPERIMENTAL_NOSET_TPU_VISIBLE_CHIPS": "1"}
+    deployment: dict[str, Any] = {}
+    source = {"bucket_uri": job.model.source} if kind == "bucket" else job.model.source
     config: dict[str, Any] = {
         "model_loading_config": {"model_id": job.model.name, "model_source": source},
         "accelerator_type": RAY_ACCELERATOR,
-        # A topology has Ray reserve a whole slice by labels that only running hosts have. One host needs none,
-        # and can then be asked for when there is none.
-        "accelerator_config": {"kind": "tpu", **({"topology": shape.topology} if shape.hosts > 1 else {})},
+        "accelerator_config": {"kind": "tpu"},
         # Stated, because Ray takes every 2x4 for a single host.
         "placement_group_config": {"bundles": [{"TPU": shape.machine.chips}] * shape.hosts},
         "engine_kwargs": engine,
+        "deployment_config": deployment,
+        "runtime_env": {"env_vars": env},
     }
+    if shape.hosts > 1:
+        # A topology has Ray reserve a whole slice, by labels that only running hosts have. That is why one
+        # host goes without, and can be asked for when there is none.
+        config["accelerator_config"]["topology"] = shape.topology
+        deployment["ray_actor_options"] = {"accelerator_type": RAY_ACCELERATOR}
+        env["TPU_MULTIHOST_BACKEND"] = "ray"  # Or vLLM uses the replica's own host alone.
     if minutes := job.settings.idle_minutes:
         replicas = {"min_replicas": 0, "initial_replicas": 1, "max_replicas": 1}
-        config["deployment_config"] = {"autoscaling_config": {**replicas, "downscale_to_zero_delay_s": 60 * minutes}}
+        deployment["autoscaling_config"] = {**replicas, "downscale_to_zero_delay_s": 60 * minutes}
     if job.adapter:
         # The adapter is applied as it is. Merged into bfloat16 weights, most of it would be rounded away.
         rank = next(rank for rank in _LORA_RANKS if rank >= job.adapter.rank)
@@ -51,6 +58,5 @@ def llm_config(job: ServeJob, architecture: Architecture) -> dict[str, Any]:
             "dynamic_lora_loading_path": job.adapter.folder.rpartition("/")[0],
             "max_num_adapters_per_replica": 1,
         }
-        # vLLM's JAX models take no adapter: on TPUs only its PyTorch models have a LoRA manager.
-        config["runtime_env"] = {"env_vars": {"MODEL_IMPL_TYPE": "vllm"}}
+        env["MODEL_IMPL_TYPE"] = "vllm"  # On TPUs only vLLM's PyTorch models take an adapter, not its JAX ones.
     return config

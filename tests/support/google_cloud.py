@@ -2,10 +2,10 @@
 
 import contextlib
 import json
-import os
 import re
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from google.cloud import cloudquotas_v1, compute_v1, container_v1, service_usage_v1
@@ -237,18 +237,8 @@ def google_cloud():
 def storage_emulator(folder):
     """Yields the environment that points clients at it."""
     port = free_port()
-    command = [
-        sys.executable,
-        "-m",
-        "gcp_storage_emulator",
-        "start",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--in-memory",
-    ]
-    with running(command, folder / "storage.log", cwd=folder, env=os.environ):
+    command = [sys.executable, Path(__file__).with_name("storage_server.py"), str(port)]
+    with running(command, folder / "storage.log", cwd=folder):
         until(lambda: is_listening(port))
         url = f"http://127.0.0.1:{port}"
         yield {

@@ -117,15 +117,17 @@ def _load(path: Path) -> Any:
         raise
     except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:
         mark = getattr(error, "problem_mark", None)
-        raise InputError.at(f"{path}, line {mark.line + 1}" if mark else path, _explain(error)) from None
+        raise InputError.at(f"{path}, line {mark.line + 1}" if mark else path, _explain(error, content)) from None
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception, content: bytes) -> str:
     problem = getattr(error, "problem", None) or ""
     if isinstance(error, DuplicateKeyError):
         return f"{problem.partition(' with value')[0]}; keep one of the two"
     if hasattr(error, "encoding"):
         return "is not UTF-8 text; save it as UTF-8"
+    if "\N{NO-BREAK SPACE}".encode() in content:
+        return "is not valid YAML, and the file has no-break spaces, as text from a web page does; retype them"
     if "'\\t'" in problem:
         return "is indented with a tab; YAML takes spaces only"
     return f"is not valid YAML ({problem or 'a value cannot be read'}); check the indentation, colons and quotes"

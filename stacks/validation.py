@@ -41,8 +41,8 @@ def validate(kind: type[M], raw: dict[str, Any], prefix: str) -> tuple[M, list[P
         # What is missing later is missing because it was taken out.
         problems += [_word(kind, error, prefix) for error in errors if is_first_pass or error["type"] != "missing"]
         is_first_pass = False
-        for error in errors:
-            _remove(remaining, error["loc"][:-1] if error["type"] == "missing" else error["loc"])
+        for location in dict.fromkeys(error["loc"] for error in errors):
+            _remove(remaining, location)
 
 
 def _field_types(kind: Any) -> dict[str, Any]:
@@ -78,14 +78,12 @@ def _without_nulls(raw: Any, kind: Any) -> Any:
 
 
 def _remove(raw: Any, location: Location) -> None:
-    """Takes out the value at `location`, or the list that it is in."""
-    for depth, key in enumerate(location):
-        if not isinstance(raw, dict) or key not in raw:
-            return
-        if depth == len(location) - 1 or not isinstance(raw[key], dict):
-            del raw[key]
-            return
-        raw = raw[key]
+    """Takes out the value at `location`, or else the nearest thing around it: its list, or the entry that lacks it."""
+    key, *rest = location
+    if rest and isinstance(raw.get(key), dict) and rest[0] in raw[key]:
+        _remove(raw[key], tuple(rest))
+    else:
+        raw.pop(key, None)
 
 
 def _word(kind: Any, error: ErrorDetails, prefix: str) -> Problem:

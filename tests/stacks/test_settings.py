@@ -147,13 +147,14 @@ BOMB = "config:\n  a0: &a0 [x, x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [*a{n}, *
         ("sliceyard:zone: us-east5-b", "is outside `config:`"),
         ("config:\n  slicyard:zone: us-east5-b", "did you mean 'sliceyard:zone'"),
         ("config:\n  workloads: {model: {secure: hunter2}}", "holds a secret"),
+        ("config:\n  zone:\xa0a\n  protect: true", "no-break spaces"),
         ("- a list", "expected `config:`"),
         ("config:\n  a: " + "[" * 5000, "levels of nesting"),
         ("config: &a {b: *a}", "aliases included"),
         (BOMB, "aliases included"),
         ("#" * 300_000, "256 KiB"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_file_that_cannot_be_used_gets_its_cause(tmp_path, content, words):
     with pytest.raises(InputError) as refusal:

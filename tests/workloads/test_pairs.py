@@ -103,9 +103,10 @@ LINES = (json.dumps(ULTRAFEEDBACK) + "\n") * 2
         LINES.encode("utf-16"),
         LINES.replace("\n", "\r\n\r\n").encode(),
         LINES.strip().encode(),
+        LINES.replace("\n", ",\n").encode(),
         gzip.compress(LINES.encode()),
     ],
-    ids=["bom", "utf-16", "crlf and blank lines", "no final newline", "gzip"],
+    ids=["bom", "utf-16", "crlf and blank lines", "no final newline", "trailing commas", "gzip"],
 )
 def test_a_file_as_people_save_it_gives_the_same_pairs(tmp_path, content):
     assert read(tmp_path, content) == [("ultrafeedback", PAIR)] * 2

@@ -78,7 +78,7 @@ def _json_lines(file: IO[bytes], name: str) -> Iterator[Row]:
 
 def _parse(line: str) -> dict[str, Any] | Dropped:
     try:
-        value = json.loads(line, strict=False)
+        value = json.loads(line.removesuffix(","), strict=False)
     except RecursionError:
         return Dropped("malformed", "is nested too deeply to read")
     except ValueError as error:

@@ -37,7 +37,8 @@ def run(stack: str, as_json: bool) -> None:
     if as_json:
         print_json(plan.as_json())
         return
-    out.print(_tree(plan), no_wrap=True, overflow="ignore", crop=False)
+    out.width = 240  # The terminal wraps a long line. Rich would cut it.
+    out.print(_tree(plan))
     out.print()
     for line in _summary(plan):
         out.print(line, soft_wrap=True)

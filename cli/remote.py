@@ -127,9 +127,10 @@ def logs(name: str, stage: str | None, follow: bool) -> None:
 def stop(name: str, stages: list[str]) -> None:
     _, deployed = _connect(name)
     _check_stages(deployed, stages)
-    stopped = 0
-    for stopped, what in enumerate(launches.stop(deployed, stages), 1):  # noqa: B007
+    stopped = False
+    for what in launches.stop(deployed, stages):
         out.print(f"Stopped {what}")
+        stopped = True
     out.print("Checkpoints are kept, and `sliceyard launch` resumes from them." if stopped else "Nothing was running.")
 
 

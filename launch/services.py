@@ -1,6 +1,9 @@
 """Who has the chips: when a live service makes way for a job or for its successor, and when it returns."""
 
 from collections.abc import Callable
+from pathlib import Path
+
+from upath import UPath
 
 from ..specs import storage
 from ..specs.deployment import Deployment
@@ -11,13 +14,17 @@ from .stages import Stage
 from .targets import Target, Task
 
 
+def displaced_note(deployment: Deployment) -> Path | UPath:
+    """Holds the job of a service that is to come back. It is in storage, in case the launcher does not."""
+    return storage.locate(str(deployment.storage)) / "runs" / f"displaced-{deployment.site.slug}.json"
+
+
 class Services:
     def __init__(self, deployment: Deployment, target: Target, announce: Callable[[str], None]) -> None:
         self._deployment = deployment
         self._target = target
         self._announce = announce
-        # In storage, so that the service comes back even if this launcher does not.
-        self._displaced = storage.locate(str(deployment.storage)) / "runs" / f"displaced-{deployment.site.slug}.json"
+        self._displaced = displaced_note(deployment)
 
     def make_room_for(self, stage: Stage) -> None:
         if not (holders := self._holders(stage)):

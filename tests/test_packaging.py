@@ -55,7 +55,10 @@ def test_the_wheel_holds_every_file_of_the_packages(origins, sources):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_plan_works_outside_the_checkout(origins, origin, tmp_path):
     done = sliceyard("plan", "dev", "--json", command=install(origins[origin], tmp_path / "env"), cwd=tmp_path)
-    assert json.loads(done.stdout) == json.loads(sliceyard("plan", "dev", "--json", cwd=tmp_path).stdout)
+    there, here = json.loads(done.stdout), json.loads(sliceyard("plan", "dev", "--json", cwd=tmp_path).stdout)
+    assert str(tmp_path / "env") in done.stdout  # The code to upload is that installation's.
+    assert (there["outputs"], there["manifests"]) == (here["outputs"], here["manifests"])
+    assert [item["urn"] for item in there["resources"]] == [item["urn"] for item in here["resources"]]
 
 
 @pytest.mark.slow

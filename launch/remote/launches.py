@@ -11,6 +11,7 @@ from ...specs.pods import Manifest
 from .. import google, launch_job, pending
 from ..launch_job import Request, Status
 from ..manifests import owned_by
+from ..services import displaced_note
 from ..targets.kuberay import owner_uid
 from ..uploads import plan_uploads
 from .connection import Deployed
@@ -105,3 +106,6 @@ def stop(deployed: Deployed, stages: Collection[str]) -> Iterator[str]:
         if not stages or task.stage in stages:
             deployed.target.stop(task)
             yield task.name
+    if not stages or "serve" in stages:  # Or the next launch of any stage would bring it back.
+        with google.explaining("Reaching the bucket"):
+            storage.remove(displaced_note(deployed.deployment))

@@ -11,6 +11,7 @@ import subprocess
 import httpx
 import openai
 
+from sliceyard.launch.services import displaced_note
 from support.commands import SLICEYARD
 
 
@@ -109,7 +110,8 @@ def test_a_day_with_a_deployed_stack(stack, settings, pairs):
     assert stack.cli("launch", "data", "--force", "--detach").returncode == 0
     stack.until(lambda: stack.started().count("data") == 3)
     assert "is running with other settings" in stack.cli("launch").stderr
-    assert stack.cli("stop").stdout.count("Stopped") == 3
+    (note := displaced_note(stack.plan.deployment)).write_bytes(b"{}")
+    assert stack.cli("stop").stdout.count("Stopped") == 3 and not note.exists()
     assert stack.list("RayService") == stack.list("Pod", "ray.io/node-type") == []
 
 

@@ -32,7 +32,9 @@ def test_data_train_and_serve(google, tiny_model, pairs, tmp_path):
     # The bucket's mount, which only a node can provide.
     code = tmp_path / bundle_path(deployment.code_hash)
     storage.write_bytes(code, zipped_bundle())
-    env = {"PYTHONPATH": str(code), "TMPDIR": str(tmp_path)}
+    # Orbax first asks the Storage Control API about a bucket. That has no emulator, so it is made to do without.
+    (code.parent / "sitecustomize.py").write_text("import sys; sys.modules['google.cloud.storage_control_v2'] = None")
+    env = {"PYTHONPATH": f"{code}:{code.parent}", "TMPDIR": str(tmp_path)}
 
     with local_cluster(deployment.pools.values(), tmp_path / "ray.log", env) as target:
         ray = target._client

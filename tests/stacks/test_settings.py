@@ -86,6 +86,15 @@ def test_every_problem_is_reported_at_once():
             "workloads.data.source",
             "is not in",
         ),
+        ({"launchOnUp": "true"}, "launchOnUp", "nothing to launch"),
+        ({"waitForLaunch": "true"}, "waitForLaunch", "set launchOnUp"),
+        ({"access": {"viewers": ["everyone"]}}, "access.viewers[0]", "write user:EMAIL"),
+        ({"access": {"viewers": ["group:a@example.com"]}, "cluster": {}}, "access", "cluster.securityGroup"),
+        (
+            {"tpuSlices": {"a": {"topology": "4x4"}}, "workloads": {"model": "a/b", "serve": {"idleMinutes": 5}}},
+            "workloads.serve.idleMinutes",
+            "single-host",
+        ),
         ({"hfTokn": "hunter2"}, "hfTokn", "did you mean 'sliceyard:hfToken'"),
     ],
 )

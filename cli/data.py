@@ -2,6 +2,7 @@
 
 import itertools
 
+from ..specs.workloads import source_kind
 from ..workloads.data.pairs import Tally, read_pairs
 from ..workloads.data.rows import Dropped
 from .output import err, out, print_json, printable
@@ -10,6 +11,15 @@ _PAIRS_SHOWN = 3
 
 
 def run(file: str, as_json: bool) -> None:
+    if source_kind(file) != "bucket":
+        return _show(file, as_json)
+    from ..launch.google import explaining
+
+    with explaining(f"Reading {file}"):
+        return _show(file, as_json)
+
+
+def _show(file: str, as_json: bool) -> None:
     tally = Tally()
     for where, read in read_pairs(file, file):
         if isinstance(read, Dropped):

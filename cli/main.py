@@ -1,5 +1,6 @@
 """The `sliceyard` command."""
 
+import logging
 import signal
 import sys
 from pathlib import Path
@@ -156,6 +157,7 @@ def main() -> None:
     # Each ends a command in the same tidy way, even where the shell that started us ignores it.
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.default_int_handler)
+    logging.getLogger("gcsfs").disabled = True  # It logs a traceback for each error that it also raises.
     try:
         app()
     except InputError as error:

@@ -4,8 +4,8 @@ import contextlib
 import time
 from pathlib import Path
 
+from ..launch.rehearsal.run import rehearse
 from ..launch.rehearsal.scale import MOST_ROWS
-from ..launch.rehearsal.session import rehearse
 from .data import check_start
 from .output import err, out, print_json, warn
 from .plan import plan_stack

@@ -17,6 +17,7 @@ from ..specs.errors import WorkError
 C = TypeVar("C")
 
 LOGIN = "gcloud auth login --update-adc"
+_EXPIRED = f"Your Google credentials are missing or have expired. Run: {LOGIN}"
 is_passing = retry.if_exception_type(exceptions.TooManyRequests, exceptions.ServerError, requests.ConnectionError)
 # Options for a call that is safe to repeat. Most of the clients' methods would not try again by themselves.
 PATIENT: dict[str, Any] = {
@@ -55,8 +56,13 @@ def explaining(what: str) -> Iterator[None]:
         auth_errors.OAuthError,
         exceptions.Unauthorized,
     ):
-        raise WorkError(f"Your Google credentials are missing or have expired. Run: {LOGIN}") from None
+        raise WorkError(_EXPIRED) from None
     except exceptions.GoogleAPICallError as error:
         raise WorkError(f"{what} failed: {error.message}") from None
     except (exceptions.RetryError, auth_errors.TransportError, requests.RequestException) as error:
         raise WorkError(f"{what} failed, as Google Cloud does not answer: {error}") from None
+    except Exception as error:
+        # gcsfs's. Its own class is not imported, since importing gcsfs is left to `storage.locate`.
+        if not (isinstance(error, OSError) or type(error).__name__ == "HttpError"):
+            raise
+        raise WorkError(_EXPIRED if getattr(error, "code", None) == 401 else f"{what} failed: {error}") from None

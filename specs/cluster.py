@@ -15,6 +15,7 @@ from .tpu import TpuPool
 
 V6E_FLOOR = "1.31.2-gke.1115000"
 FLEX_START_FLOOR = "1.33.0-gke.1712000"
+LAUNCH_VERSION = "1.35"  # The first to ship KubeRay 1.5.
 # A Ray head, the monitoring stack and GKE's own pods share the system pool.
 LEAST_SYSTEM_CPUS = 8
 

@@ -1,5 +1,6 @@
 """The Pulumi program. `pulumi up` and `sliceyard plan` both run `compose`."""
 
+import shutil
 from pathlib import Path
 
 import pulumi
@@ -16,6 +17,11 @@ from .launching import Launch
 from .resolve import Stack, resolve
 from .stack_file import PROJECT, StackConfig
 
+_NO_PLUGIN = (
+    "gke-gcloud-auth-plugin is not on PATH, so `up` would fail once the cluster has been made. "
+    "Run: gcloud components install gke-gcloud-auth-plugin"
+)
+
 
 def run() -> None:
     """The entry point for a project's `__main__.py`."""
@@ -24,6 +30,8 @@ def run() -> None:
         stack = resolve(StackConfig(pulumi.get_stack(), get_config_env(), secret_keys, Path.cwd()))
         for warning in stack.warnings:
             pulumi.warn(warning)
+        if stack.settings.cluster and not shutil.which("gke-gcloud-auth-plugin"):
+            pulumi.warn(_NO_PLUGIN)
         config = pulumi.Config(PROJECT)
         compose(stack, {key: config.require_secret(key) for key in stack.secrets})
     except InputError as error:

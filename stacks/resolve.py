@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from ..specs import tpu
 from ..specs.bucket import GcsBucketArgs
 from ..specs.capacity import Reserved
-from ..specs.cluster import GkeRayClusterArgs, version_problems
+from ..specs.cluster import LAUNCH_VERSION, GkeRayClusterArgs, is_below, version_problems
 from ..specs.errors import Problem, refuse, suggest
 from ..specs.prices import Cost, estimate
 from ..specs.site import Site
@@ -210,6 +210,11 @@ class _Resolver:
             self._problem("launchOnUp", "has nothing to launch; add `workloads`, or remove this")
         if settings.wait_for_launch and not settings.launch_on_up:
             self._problem("waitForLaunch", "has nothing to wait for; set launchOnUp too")
+        if settings.workloads and settings.cluster and is_below(settings.cluster.version, LAUNCH_VERSION):
+            self.warnings.append(
+                f"launches are written for the KubeRay of GKE {LAUNCH_VERSION}, and cluster.version is "
+                f"{settings.cluster.version}"
+            )
         serve = settings.workloads and settings.workloads.serve
         for pool in pools:
             if serve and serve.pool == pool.name and (problem := serve.problem_on(pool)):

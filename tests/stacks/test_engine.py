@@ -1,6 +1,7 @@
 """The real Pulumi CLI and engine, when they are on PATH, with stand-in providers."""
 
 import json
+import shutil
 
 from support.commands import sliceyard
 from support.providers import pulumi_project
@@ -23,6 +24,7 @@ def test_the_life_of_the_dev_stack(tmp_path):
 
         preview = pulumi.run("preview", "--json")
         assert ours(json.loads(preview)["steps"]) == planned and pulumi.cloud.things == {}
+        assert ("gke-gcloud-auth-plugin is not on PATH" in preview) == (not shutil.which("gke-gcloud-auth-plugin"))
         assert names(pulumi.up(), "create")[-1] == "launch-job"
         assert ours(state := pulumi.state()) == planned
         assert json.loads(pulumi.run("stack", "output", "deployment", "--json")) == plan["outputs"]["deployment"]

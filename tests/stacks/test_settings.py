@@ -228,3 +228,8 @@ def test_any_settings_resolve_or_are_refused_clearly(settings):
         resolve(config(**{key: json.dumps(value) for key, value in settings.items()}))
     except InputError as error:
         assert all(where.startswith("sliceyard:") and message for where, message in error.problems)
+
+
+def test_a_gke_with_an_older_kuberay_draws_a_warning():
+    [warning] = resolve(config(cluster={"version": "1.33"}, workloads={"model": "a/b"})).warnings
+    assert "KubeRay of GKE 1.35" in warning

@@ -66,7 +66,7 @@ def rehearse(
 def _source(given: str) -> str:
     """On a command line, a path that exists is a path, even if it is spelt like a Hub name."""
     if source_kind(given) == "bucket":
-        return given
+        raise InputError.at(given, "a rehearsal does not reach the cloud; copy it here with `gcloud storage cp -r`")
     path = Path(given).expanduser()
     if path.exists():
         return str(path.absolute())

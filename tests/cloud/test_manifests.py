@@ -34,9 +34,9 @@ def test_every_object_is_accepted_and_every_pod_finds_its_node(plane, name):
     plan = plan_shipped(name)
     namespace = plan.deployment.cluster.namespace
     for item in gke.objects(plan):
-        plane.create(item, dry_run=item["kind"] == "Job", exists_ok=item["metadata"]["name"] == "monitoring")
-        if item["metadata"].get("namespace") == "monitoring":
-            plane.delete(item)
+        # Stacks have a cluster each, but tests share one. The server validates before it looks for a conflict.
+        is_shared = "monitoring" in (item["metadata"]["name"], item["metadata"].get("namespace"))
+        plane.create(item, dry_run=item["kind"] == "Job", exists_ok=is_shared)
     until(lambda: len(plane.list("v1", "ServiceAccount", namespace)) == 3)
     nodes = {node["metadata"]["name"]: node["metadata"]["labels"] for node in gke.nodes(plan)}
     gke.add_nodes(plane, gke.nodes(plan))

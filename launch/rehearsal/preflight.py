@@ -23,8 +23,11 @@ def check_libraries() -> None:
 
 
 def memory_needed(architecture: Architecture, hosts: int) -> float:
-    """Ray's services, and for each host a worker with float32 weights and their working copies."""
-    return 2.0 * _GB + hosts * (1.2 * _GB + 12 * architecture.parameters)
+    """Ray's services, and for each host a worker with float32 weights and their working copies.
+
+    Fitted to the peak that benchmarks/rehearsal.py measures for the default model.
+    """
+    return 3.0 * _GB + hosts * (1.5 * _GB + 12 * architecture.parameters)
 
 
 def memory_available() -> float:

@@ -14,6 +14,7 @@ from ..specs.deployment import Deployment
 from ..specs.errors import InputError
 from ..specs.jobs import Model, Progress
 from ..specs.workloads import source_kind
+from .files import model_files
 from .inputs import asking_hub, resolve_model
 
 _COMPLETE = ".complete"
@@ -32,7 +33,7 @@ def check_model(deployment: Deployment) -> tuple[Model, list[str]]:
                 file.rfilename for file in HfApi().model_info(model.source, revision=model.revision).siblings or []
             ]
     else:
-        listed = [path.name for path in storage.locate(model.source).iterdir()]
+        listed = list(model_files(model.source))
     files = sorted(name for name in listed if "/" not in name and any(fnmatch.fnmatch(name, p) for p in MODEL_FILES))
     if not any(name.endswith(".safetensors") for name in files):
         raise InputError.at(model.name, "has no .safetensors weights; choose a model that has")

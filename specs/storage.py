@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,14 +27,20 @@ def locate(location: str) -> Path | UPath:
     return UPath(location, token="google_default", use_listings_cache=False)
 
 
+@contextlib.contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    yield draft
+    draft.replace(path)
+
+
 def copy(source: Path | UPath, target: Path | UPath) -> None:
     """A reader sees the whole file or none."""
     if isinstance(target, Path):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{uuid.uuid4().hex}")
-        with source.open("rb") as reading, draft.open("wb") as writing:
+        with _draft_of(target) as draft, source.open("rb") as reading, draft.open("wb") as writing:
             shutil.copyfileobj(reading, writing, _CHUNK_BYTES)
-        draft.replace(target)
     elif isinstance(source, Path):
         target.fs.put_file(str(source), target.path)
     else:
@@ -65,10 +72,8 @@ def for_arrow(location: str) -> tuple[str, Any]:
 def write_bytes(path: Path | UPath, content: bytes) -> None:
     """A reader sees the old content or the new, never a part."""
     if isinstance(path, Path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{uuid.uuid4().hex}")
-        draft.write_bytes(content)
-        draft.replace(path)
+        with _draft_of(path) as draft:
+            draft.write_bytes(content)
     else:
         path.write_bytes(content)
 

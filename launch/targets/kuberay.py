@@ -44,7 +44,7 @@ class KubeRayTarget:
     def live_tasks(self) -> list[Task]:
         """A RayService holds its slice until it is deleted, even when it has failed."""
         items = [job for job in self._kube.list("rayjobs") if not _ending(job)] + self._kube.list("rayservices")
-        return [_task(item) for item in items if manifests.STAGE_LABEL in item["metadata"].get("labels", {})]
+        return _our_tasks(items)
 
     def stop(self, task: Task) -> None:
         self._kube.delete(_plural(task), task.name)
@@ -80,7 +80,7 @@ class KubeRayTarget:
         """Oldest first."""
         items = self._kube.list("rayjobs") + self._kube.list("rayservices")
         items.sort(key=lambda item: item["metadata"]["creationTimestamp"])
-        return [_task(item) for item in items if manifests.STAGE_LABEL in item["metadata"].get("labels", {})]
+        return _our_tasks(items)
 
 
 def owner_uid(kube: Kube) -> str:
@@ -92,6 +92,10 @@ def owner_uid(kube: Kube) -> str:
 
 def _role(pod: Manifest) -> str | None:
     return pod["metadata"]["labels"].get(NODE_TYPE_LABEL)
+
+
+def _our_tasks(items: list[Manifest]) -> list[Task]:
+    return [_task(item) for item in items if manifests.STAGE_LABEL in item["metadata"].get("labels", {})]
 
 
 def _task(item: Manifest) -> Task:

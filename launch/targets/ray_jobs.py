@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
-from ...specs import storage
 from ...specs.errors import WorkError
-from ...specs.jobs import REPORT_FILE, SERVE_PORT, Backend, Report
+from ...specs.jobs import SERVE_PORT, Backend
+from ..attempts import read_report
 from ..bundle import stage_bundle
 from ..stages import Stage
 from . import State, Task
@@ -72,7 +72,7 @@ class RayTarget:
             return None
         if job.status.is_terminal():
             return State("ended", (job.message or "").partition(", last available logs")[0])
-        report = storage.read(storage.locate(task.folder) / REPORT_FILE, Report) or Report()
+        report = read_report(task)
         if job.status == JobStatus.PENDING or (report.progress and report.progress.is_waiting):
             return State("waiting")
         return State("serving" if report.is_serving else "running")

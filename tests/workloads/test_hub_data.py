@@ -1,0 +1,34 @@
+"""In the cloud the data job fetches a Hub dataset itself. A rehearsal hands it a file, so it does not cover this."""
+
+import json
+import os
+import subprocess
+import sys
+
+from support.hub import hub
+from support.training import PAIRS
+
+# In a process of its own, since the Hub's client reads its address when it is imported.
+READ = """
+import json
+from sliceyard.launch.inputs import resolve_dataset
+from sliceyard.specs.jobs import DataJob, Model
+from sliceyard.specs.workloads import DataArgs
+from sliceyard.workloads.data.prepare import _read
+
+settings = DataArgs(source="org/pairs")
+model = Model(name="unused", source="unused", revision="0")
+job = DataJob(model=model, output="unused", settings=settings, dataset=resolve_dataset(settings))
+for table in _read({"files": [json.dumps(job.dataset.files)]}, job):
+    print(*table["pair"].to_pylist(), sep="\\n")
+"""
+
+
+def test_every_file_of_the_training_split_is_read_from_the_hub(tmp_path):
+    lines = [json.dumps(pair._asdict()) for pair in PAIRS]
+    (tmp_path / "dataset").mkdir()
+    for name, part in (("train-0", lines[:5]), ("train-1", lines[5:9]), ("test-0", lines[9:])):
+        (tmp_path / "dataset" / f"{name}.jsonl").write_text("\n".join(part))
+    with hub({"datasets/org/pairs": tmp_path / "dataset"}) as endpoint:
+        env = os.environ | {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path / "cache")}
+        assert subprocess.check_output([sys.executable, "-c", READ], env=env, text=True).splitlines() == lines[:9]

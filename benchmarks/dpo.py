@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from sliceyard.components import TpuV6eSliceArgs
 from sliceyard.rehearsal.scale import DEFAULT_DATA
 from sliceyard.specs.work.jobs import Model, TrainJob
-from sliceyard.specs.work.settings import TrainArgs
+from sliceyard.specs.work.tuning import TrainArgs
 from sliceyard.workloads.model.chat import ChatFormat
 from support import trl_peer
 from support.models import real_model
@@ -56,7 +56,7 @@ def make_job(folder: Path) -> TrainJob:
 
 
 def ours(job: TrainJob, on_step: Callable[[], None]) -> list[float]:
-    from sliceyard.workloads.train.dpo import tune
+    from sliceyard.workloads.train.worker import tune
 
     reporter: Any = SimpleNamespace(progress=lambda _, **figures: "step" in figures and on_step())
     return (tune(job, reporter) or {})["losses"]

@@ -67,7 +67,8 @@ def rehearse(
     data: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE", help="The preference pairs. Default: a small shipped set, not the stack's source."
+            metavar="FILE",
+            help="The pairs, or in a stack without `data` the conversations. Default: a small shipped set.",
         ),
     ] = None,
     encoding: Encoding = None,
@@ -103,13 +104,16 @@ def data(
         str,
         typer.Argument(metavar="FILE", help="A file, folder or gs:// URL of JSON, CSV, TSV, Excel, Parquet or Arrow."),
     ],
+    read_as: Annotated[
+        Literal["pairs", "conversations"] | None,
+        typer.Option("--as", help="Read it as `data` does, or as `sft` does. Default: pairs, unless it has none."),
+    ] = None,
     split: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="A folder's split to read. Default: train_prefs, else train, else all."),
+        str | None, typer.Option(metavar="NAME", help="A folder's split to read. Default: its training split.")
     ] = None,
     columns: Annotated[
         list[str] | None,
-        typer.Option("--column", metavar="NAME=COLUMN", help="The column for a part of a pair, as in prompt=question."),
+        typer.Option("--column", metavar="NAME=COLUMN", help="The column for a part of a row, as in prompt=question."),
     ] = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
@@ -122,30 +126,33 @@ def data(
     max_reply_tokens: Annotated[
         int | None, typer.Option(metavar="N", help="With --model: cut each reply to N tokens. Default: 512.")
     ] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(metavar="N", help="With --model: cut each conversation to N tokens. Default: 2048.")
+    ] = None,
     thinking: Annotated[
         bool | None, typer.Option(help="With --model: turn thinking on or off. Default: the template's own.")
     ] = None,
     tokens: Annotated[
         bool,
-        typer.Option("--tokens", help="With --model: show each pair after its chat template, or with --json its ids."),
+        typer.Option("--tokens", help="With --model: show each row after its chat template, or with --json its ids."),
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the preference pairs in a file, and the rows that would be dropped."""
+    """Show the preference pairs or the conversations in a file, and the rows that would be dropped."""
     from . import data
 
+    limits = {"max_prompt_tokens": max_prompt_tokens, "max_reply_tokens": max_reply_tokens, "max_tokens": max_tokens}
     data.run(
         file,
         as_json,
-        split=split,
+        read_as=read_as,
         columns=columns or (),
+        model=model,
+        shows_tokens=tokens,
+        for_model=limits | {"thinking": thinking},
+        split=split,
         encoding=encoding,
         sheet=sheet,
-        model=model,
-        max_prompt_tokens=max_prompt_tokens,
-        max_reply_tokens=max_reply_tokens,
-        thinking=thinking,
-        shows_tokens=tokens,
     )
 
 

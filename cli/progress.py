@@ -35,10 +35,11 @@ class Display:
             return
         self._last = stage, str(progress)
         if progress.loss is None:
-            self.line(stage, progress.message, "dim")
+            self.line(stage, str(progress), "dim")
         else:
             bar = "#" * min(_BAR_WIDTH, round(progress.loss * _BAR_WIDTH))
-            self.line(stage, f"step {progress.step:>2}/{progress.steps}  loss {progress.loss:.4f}  {bar}")
+            trial = f"{progress.trial}: " if progress.trial else ""
+            self.line(stage, f"{trial}step {progress.step:>2}/{progress.steps}  loss {progress.loss:.4f}  {bar}")
 
     def outcome(self, outcome: "Outcome | Ended") -> None:
         if outcome.status == "failed":

@@ -23,19 +23,12 @@ from .output import err, out, print_json, printable, warn
 def run(
     stack: str | None, names: list[str], folder: str | None, rehearsals: Path, fetch: Path | None, as_json: bool
 ) -> None:
-    if stack and not _is_stack(stack) and (folder or RUN_NAME.fullmatch(stack)):  # STACK is really a RUN.
-        stack, names = None, [stack, *names]
-    root = storage_of(load(stack)) if stack and not folder else (folder or str(rehearsals)).rstrip("/") or "/"
+    root, names = locate_runs(stack, names, folder, rehearsals)
     with reaching(root):
-        if not storage.locate(root).is_dir():
-            if not (stack or folder):
-                fix = "For a deployed stack's runs: sliceyard runs STACK"
-                raise InputError.at(root, f"does not exist, as no rehearsal has run here. {fix}")
-            fix = "name a stack that has been deployed, or give a rehearsal's folder as --dir"
-            raise InputError.at(root, f"does not exist; {fix}")
         chosen, damaged = ([runs.find_run(root, name, "RUN") for name in names], []) if names else runs.list_runs(root)
         warn([*damaged, *filter(None, (doubt_about(found.record, root) for found in chosen))])
-        served, withdrawn = runs.served_as(root), runs.rolled_back(root)
+        traffic = runs.all_traffic(root)
+        served, withdrawn = runs.served_as(traffic), runs.rolled_back(traffic)
         rows = [_describe(found) for found in chosen]
         rows = [it | {"servedAs": served.get(it["run"], []), "isRolledBack": it["run"] in withdrawn} for it in rows]
         if fetch:
@@ -52,6 +45,21 @@ def run(
         out.print(_comparison(rows) if names else _listing(rows))
     for path in (path for row in rows for path in row.get("fetched", [])):
         (err if as_json else out).print(f"Fetched {path}", soft_wrap=True)
+
+
+def locate_runs(stack: str | None, names: list[str], folder: str | None, rehearsals: Path) -> tuple[str, list[str]]:
+    """Return the folder or bucket that a command's arguments name, and the names of the runs among them."""
+    if stack and not _is_stack(stack) and (folder or RUN_NAME.fullmatch(stack)):  # STACK is really a RUN.
+        stack, names = None, [stack, *names]
+    root = storage_of(load(stack)) if stack and not folder else (folder or str(rehearsals)).rstrip("/") or "/"
+    with reaching(root):
+        if storage.locate(root).is_dir():
+            return root, names
+    if not (stack or folder):
+        fix = "For a deployed stack's runs: sliceyard runs STACK"
+        raise InputError.at(root, f"does not exist, as no rehearsal has run here. {fix}")
+    fix = "name a stack that has been deployed, or give a rehearsal's folder as --dir"
+    raise InputError.at(root, f"does not exist; {fix}")
 
 
 def _is_stack(name: str) -> bool:
@@ -88,10 +96,12 @@ def _describe(found: runs.Run) -> dict[str, Any]:
     record = found.record
     return {
         "run": record.key,
+        "stage": record.stage,
         "finishedAt": record.finished_at.isoformat(timespec="seconds"),
         "seconds": record.seconds,
         **{name: record.result.get(name) for name in ("steps", "heldOutAccuracy", "heldOutMargin", "heldOutPairs")},
-        "heldOutInterval": accuracy.interval(record.result["heldOutAccuracy"], record.result["heldOutPairs"]),
+        "heldOutInterval": found.score and accuracy.interval(*found.score),
+        "heldOutLoss": record.result.get("heldOutLoss"),
         "lastLoss": record.result["losses"][-1],
         "settings": found.settings(),
         "adapter": found.adapter.folder,
@@ -100,12 +110,13 @@ def _describe(found: runs.Run) -> dict[str, Any]:
 
 
 def _figures(row: dict[str, Any]) -> dict[str, str]:
-    score = row["heldOutAccuracy"], row["heldOutPairs"]
+    score, loss = (row["heldOutAccuracy"], row["heldOutPairs"]), row["heldOutLoss"]
     return {
         "finished (UTC)": row["finishedAt"][:16].replace("T", " "),
         "took": duration(row["seconds"]),
-        "accuracy": f"{score[0]:.1%} of {score[1]}",
-        "95% interval": accuracy.range_of(*score),
+        "accuracy": f"{score[0]:.1%} of {score[1]}" if score[1] else "",
+        "95% interval": accuracy.range_of(*score) if score[1] else "",
+        "held-out loss": "" if loss is None else f"{loss:.4f}",
         "served as": ", ".join(row["servedAs"]),
         "steps": str(row["steps"]),
         "last loss": f"{row['lastLoss']:.4f}",
@@ -132,22 +143,31 @@ def _table(headings: Iterable[str], whole: int) -> Table:
 
 
 def _listing(rows: list[dict[str, Any]]) -> Table:
-    shown = [path for path, differs in _paths(rows).items() if differs] or ["model", "train.learningRate", "train.beta"]
+    """Return a line for each run, with the settings in which the runs of its stage differ."""
+    shown = {}
+    for stage in {row["stage"] for row in rows}:
+        paths = _paths([row for row in rows if row["stage"] == stage])
+        usual = [it for it in ("model", f"{stage}.learningRate", f"{stage}.beta") if it in paths]
+        shown[stage] = [path for path, differs in paths.items() if differs] or usual
     table = _table(["run", "finished (UTC)", "accuracy", "settings"], whole=3)
     for row in rows:
         figures = _figures(row)
-        settings = "\n".join(f"{path}={_setting(row, path)}" for path in shown)
+        settings = "\n".join(f"{path}={_setting(row, path)}" for path in shown[row["stage"]])
         marks = [f"served as :{name}" for name in row["servedAs"]] + ["rolled back"] * row["isRolledBack"]
         run = "\n".join([row["run"], *marks])
         times = f"{figures['finished (UTC)']}\ntook {figures['took']}"
-        table.add_row(run, times, f"{figures['accuracy']}\n({figures['95% interval']})", printable(settings))
+        score = f"{figures['accuracy']}\n({figures['95% interval']})"
+        score = score if figures["accuracy"] else f"held-out loss\n{figures['held-out loss']}"
+        table.add_row(run, times, score, printable(settings))
     return table
 
 
 def _comparison(rows: list[dict[str, Any]]) -> Table:
     table = _table(["", *(row["run"] for row in rows)], whole=1)
     for name in _figures(rows[0]):
-        table.add_row(name, *(_figures(row)[name] for row in rows))
+        cells = [_figures(row)[name] for row in rows]
+        if any(cells) or name == "served as":
+            table.add_row(name, *cells)
     for path, differs in _paths(rows).items():
         values = (printable(_setting(row, path)) for row in rows)
         table.add_row(f"{path} *" if differs else path, *values, style="bold" if differs else None)

@@ -1,4 +1,4 @@
-"""`sliceyard data --model`: pairs as the data stage's own code tokenizes them."""
+"""`sliceyard data --model`: a file's rows as the stages' own code tokenizes them."""
 
 import contextlib
 import os
@@ -10,59 +10,51 @@ from typing import Any
 from rich.text import Text
 
 from ..specs.errors import InputError
-from ..specs.work.settings import DataArgs, source_kind
+from ..specs.work.settings import SourceArgs, source_kind
 from ..workloads.data.drops import Dropped
-from ..workloads.data.pair import SIDES, Pair
-from ..workloads.data.tokens import PARTS, Tokens, cut_parts, describe_remarks, tokenize_all
+from ..workloads.data.tokens import Tokens
 from ..workloads.model.chat import ChatFormat
 from .output import out, printable
+from .views import View
 
 _OPEN, _CLOSE = ">>>", "<<<"
 LEGEND = f"The model is trained on what stands between {_OPEN} and {_CLOSE}."
 
 
 class Tokenizer:
-    def __init__(self, model: str, settings: DataArgs) -> None:
+    def __init__(self, model: str, settings: SourceArgs, view: View) -> None:
         os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Silence the warning that torch is missing.
         try:
             self._chat = ChatFormat(_folder_of(model), model, thinking=settings.thinking)
         except ModuleNotFoundError as error:
             raise InputError.at("--model", f"needs {error.name}: `pip install transformers jinja2`") from None
-        self._settings = settings
+        self._settings, self._view, self._content = settings, view, view.content
         self._remarks: Counter[str] = Counter()
         self._cuts: Counter[str] = Counter()
 
-    def tokenize(self, pairs: Sequence[Pair]) -> list[Tokens | Dropped]:
-        """Return each pair's tokens, or why it has none, and count them towards `summary`."""
-        results = tokenize_all(pairs, self._chat, self._settings)
+    def tokenize(self, items: Sequence[Any]) -> list[Tokens | Dropped]:
+        """Return each item's tokens, or why it has none, and count them towards `summary`."""
+        results = self._content.tokenize(items, self._chat, self._settings)
         for tokens in (result for result in results if not isinstance(result, Dropped)):
             self._remarks.update(tokens["remarks"])
-            self._cuts.update(cut_parts(tokens))
+            self._cuts.update(self._content.cut_parts(tokens))
         return results
 
     def summary(self) -> list[str]:
-        cuts, settings = self._cuts, self._settings
-        return [
-            f"Truncated: {cuts['prompt']} prompts to their last {settings.max_prompt_tokens} tokens; "
-            f"{cuts['chosen']} chosen and {cuts['rejected']} rejected replies "
-            f"to their first {settings.max_reply_tokens}.",
-            *(f"Note: {remark}." for remark in describe_remarks(self._remarks)),
-        ]
+        remarks = (f"Note: {remark}." for remark in self._content.describe_remarks(self._remarks))
+        return [f"Truncated: {self._view.cuts(self._cuts, self._settings)}.", *remarks]
 
     def preview(self, where: str, tokens: Tokens) -> None:
-        """Print both conversations as the model sees them, with the trained part marked."""
-        prompt = self._chat.spell(tokens["prompt_ids"])
-        for side in SIDES:
-            # Decoded alone, a reply would lose a space at its start.
-            reply = self._chat.spell(tokens["prompt_ids"] + tokens[f"{side}_ids"])[len(prompt) :]
-            counts = f"{len(tokens['prompt_ids'])} + {len(tokens[f'{side}_ids'])} tokens"
-            out.print(printable(f"{where}, {side}: {counts}"), style="bold", soft_wrap=True)
-            marked = (printable(prompt), "dim"), (f"{_OPEN}{printable(reply)}{_CLOSE}", "green")
-            out.print(Text.assemble(*marked, "\n"), soft_wrap=True)
-
-
-def as_json(tokens: Tokens) -> dict[str, Any]:
-    return {"tokens": {part: tokens[f"{part}_ids"] for part in PARTS}}
+        """Print an item's sequences as the model sees them, with the trained parts marked."""
+        for title, stretches in self._view.sequences(tokens).items():
+            counts = " + ".join(str(len(ids)) for ids, _ in stretches)
+            out.print(printable(f"{where}, {title}: {counts} tokens"), style="bold", soft_wrap=True)
+            text, so_far, shown = Text(), list[int](), 0
+            for ids, is_trained in stretches:
+                whole = self._chat.spell(so_far := so_far + ids)  # Decoded alone, a part would lose a first space.
+                part, shown = printable(whole[shown:]), len(whole)
+                text.append(*((f"{_OPEN}{part}{_CLOSE}", "green") if is_trained else (part, "dim")))
+            out.print(text.append("\n"), soft_wrap=True)
 
 
 def _folder_of(model: str) -> Path:

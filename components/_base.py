@@ -9,7 +9,7 @@ import pulumi_gcp as gcp
 
 from ..specs.errors import InputError
 from ..specs.site import Site
-from ..specs.work.jobs import API_KEY_ENV
+from ..specs.work.jobs import API_KEY_ENV, JUDGE_KEY_ENV
 from ._admin import ask_admin
 from ._keys import Service, grant_key
 
@@ -55,10 +55,14 @@ class Component(pulumi.ComponentResource):
 
 
 def by_variable(
-    hf_token: pulumi.Input[str] | None, wandb_api_key: pulumi.Input[str] | None, serve_api_key: pulumi.Input[str] | None
+    hf_token: pulumi.Input[str] | None,
+    wandb_api_key: pulumi.Input[str] | None,
+    serve_api_key: pulumi.Input[str] | None,
+    judge_api_key: pulumi.Input[str] | None,
 ) -> dict[str, pulumi.Input[str]]:
     """Return the jobs' secrets that are given, by the environment variable that holds each."""
-    given = {"HF_TOKEN": hf_token, "WANDB_API_KEY": wandb_api_key, API_KEY_ENV: serve_api_key}
+    given = {"HF_TOKEN": hf_token, "WANDB_API_KEY": wandb_api_key}
+    given |= {API_KEY_ENV: serve_api_key, JUDGE_KEY_ENV: judge_api_key}
     return {env: value for env, value in given.items() if value is not None}
 
 

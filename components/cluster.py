@@ -97,6 +97,7 @@ class GkeRayCluster(Cluster):
         hf_token: pulumi.Input[str] | None = None,
         wandb_api_key: pulumi.Input[str] | None = None,
         serve_api_key: pulumi.Input[str] | None = None,
+        judge_api_key: pulumi.Input[str] | None = None,
         protect: bool = False,
         carries_racks: bool = False,
         builds_images: bool = True,
@@ -148,7 +149,7 @@ class GkeRayCluster(Cluster):
         )
         # The identity pool comes with the project's first cluster, so its name is taken from the cluster.
         self._identity_pool = self.cluster.workload_identity_config.workload_pool
-        self._move_in(by_variable(hf_token, wandb_api_key, serve_api_key), name=self._cloud_name)
+        self._move_in(by_variable(hf_token, wandb_api_key, serve_api_key, judge_api_key), name=self._cloud_name)
         self.register_outputs({"name": self.name, "kubeconfig": self.kubeconfig})
 
     def _find_or_create_network(self, args: GkeRayClusterArgs, mtu: int | None) -> Network:

@@ -57,6 +57,7 @@ class SlurmCluster(Component):
         hf_token: pulumi.Input[str] | None = None,
         wandb_api_key: pulumi.Input[str] | None = None,
         serve_api_key: pulumi.Input[str] | None = None,
+        judge_api_key: pulumi.Input[str] | None = None,
         protect: bool = False,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -81,7 +82,7 @@ class SlurmCluster(Component):
         self.controller_account, controller_grants = self._create_account("ctl")
         self.node_account, self.node_grants = self._create_account("nodes")
         self.workload_member = self.node_account.member
-        given = by_variable(hf_token, wandb_api_key, serve_api_key)
+        given = by_variable(hf_token, wandb_api_key, serve_api_key, judge_api_key)
         self.secrets = {env: self._store_secret(env, value) for env, value in given.items()}
 
         files = self._upload_files()

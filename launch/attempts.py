@@ -71,18 +71,27 @@ def live_stages(target: Target, name: str) -> list[tuple[Task, Stage]]:
 
 
 def stage_of(task: Task) -> Stage | None:
-    """Return the stage in a task's job file, or None. Try both kinds: a user's job may have a built-in one's name."""
-    for kind in (KINDS.get(task.stage, OWN), OWN):
+    """Return the stage in a task's job file, or None. Try each kind: a user's job may have a built-in one's name."""
+    named = KINDS.get(task.stage, OWN)
+    for kind in filter(None, (named, named.prepared_by, OWN)):
         with contextlib.suppress(ValidationError):
             job = storage.read(storage.locate(task.folder) / JOB_FILE, kind.job)
             return job and Stage(task.stage, kind, job)
     return None
 
 
+def _last_number(stage: Stage) -> int:
+    return next(number for number in itertools.count(1) if not _has(task_of(stage, number + 1), JOB_FILE))
+
+
 def last_task(stage: Stage) -> Task:
-    tasks = (task_of(stage, number) for number in itertools.count(2))
-    later = itertools.takewhile(lambda task: _has(task, JOB_FILE), tasks)
-    return [task_of(stage, 1), *later][-1]
+    return task_of(stage, _last_number(stage))
+
+
+def unreported_task(stage: Stage) -> Task:
+    """Return the last attempt if no job has reported in it, or else the one after it."""
+    task = task_of(stage, number := _last_number(stage))
+    return task_of(stage, number + 1) if _has(task, REPORT_FILE) else task
 
 
 def unrecorded_result(stage: Stage) -> Report | None:
@@ -92,8 +101,9 @@ def unrecorded_result(stage: Stage) -> Report | None:
 
 
 def void_result(stage: Stage) -> None:
-    """Discard the last attempt's result, if it has one, so that it is not recorded in place of a new one."""
-    if read_report(task := last_task(stage)).result is not None:
+    """Discard the last attempt's result, or its divergence, so that it is not taken in place of a new one."""
+    report = read_report(task := last_task(stage))
+    if report.result is not None or report.has_diverged:
         storage.write(storage.locate(task.folder) / REPORT_FILE, Report(error="It was run again."))
 
 

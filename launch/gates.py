@@ -19,7 +19,9 @@ def check_least(new: Published, settings: ServeArgs) -> list[str]:
     """Return notes on the check of `serve.minAccuracy`, or raise HeldBack if the run is below it."""
     if (least := settings.min_accuracy) is None:
         return []
-    assert new.accuracy is not None and new.pairs is not None, "an adapter is served only once its run has finished"
+    if new.accuracy is None or new.pairs is None:
+        fix = "Remove serve.minAccuracy, and use evaluate.gate."
+        raise HeldBack(f"Run {new.run} is held back: it was trained on no pairs, and so has no accuracy. {fix}")
     if new.accuracy < least:
         raise HeldBack(
             f"Run {new.run} is held back: its held-out accuracy is {new.accuracy:.3f}, and serve.minAccuracy is "

@@ -9,14 +9,15 @@ from ..specs.deployment import Deployment
 from ..specs.errors import InputError, WorkError
 from ..specs.work.jobs import OwnJob, Progress, ServeJob, TrainJob
 from ..specs.work.kinds import SERVE
-from ..specs.work.stages import Stage
+from ..specs.work.stages import Stage, run_folder
 from ..specs.work.traffic import Traffic
-from . import attempts
+from . import attempts, sweeps
 from .chat import try_service
 from .fallback import Fallback, QuotaCheck, where_it_ran
 from .gates import HeldBack
 from .history import records
-from .history.report import write_report
+from .history.report import write_reports
+from .history.runs import REPORT_PAGE
 from .rollout import Rollout, served_traffic
 from .services import Services
 from .targets import Target, Task
@@ -76,7 +77,9 @@ class Launcher:
             try:
                 status, result = self._run_stage(stage, not only or stage.name in only, redo_before)
                 stages = stage.replan() if stage.replan else stages
-                page = write_report(self._root, stages) if stage.kind.uses_model and stage.pool else None
+                if stage.kind.uses_model and stage.pool:
+                    write_reports(self._root, stages)
+                _check_gate(stage, result)
             except (InputError, WorkError) as error:
                 self._restore_service()
                 yield Outcome.of_failure(stage.name, started, error)
@@ -84,7 +87,8 @@ class Launcher:
             self._sample_prompts = result.get("samplePrompts", self._sample_prompts)
             self._model_url = result.get("url", self._model_url)
             if stage.kind.makes_adapter:
-                result = result | {"report": page}
+                run = best.key if (best := sweeps.best_trial(stage)) else stage.key
+                result = result | {"report": f"{run_folder(self._root, stage.name, run)}/{REPORT_PAGE}"}
             place = where_it_ran(self._services.carrier(stage) or stage)
             yield Outcome(stage.name, status, since(started), result, None, *place)
         self._restore_service()
@@ -94,6 +98,8 @@ class Launcher:
         if isinstance(stage.job, ServeJob) and is_asked_for:
             status, result = self._serve(stage, stage.job, redo_before)
             return status, _with_notes(result, stage.notes)
+        if stage.trials:
+            return self._sweep(stage, is_asked_for, redo_before)
         if is_asked_for or stage.replan:
             return self._compute(self._with_service_url(stage), redo_before if is_asked_for else None)
         return self._require_finished(stage)
@@ -123,25 +129,61 @@ class Launcher:
 
     def _compute(self, stage: Stage, redo_before: datetime | None) -> tuple[Status, Result]:
         self._stop_superseded(stage)
-        cause = None
-        if record := records.read_record(stage):
-            is_forced = bool(redo_before and record.finished_at < redo_before)
-            if not is_forced and not (cause := _why_again(record, stage)):
-                return "skipped", _with_notes(record.result, stage.notes)
-            self._on_progress(stage.name, Progress(message=f"running again, since {cause or 'it is forced'}"))
-            attempts.void_result(stage)
-            # If a file is only damaged, the checkpoints are still valid, and the record keeps the run listed.
-            if is_forced or records.has_new_inputs(record, stage):
-                records.reopen(stage)
+        prepared = self._finish(stage.preparation, redo_before)[1] if stage.preparation else {}
+        return self._finish(stage, redo_before, prepared)
+
+    def _finish(
+        self, run: Stage, redo_before: datetime | None, prepared: Result | None = None
+    ) -> tuple[Status, Result]:
+        """Do one run unless it is finished. Its result takes in that of its preparation."""
+        record, cause = self._reusable(run, redo_before)
+        if record:
+            return "skipped", _with_notes(record.result, run.notes)
         started = time.monotonic()
-        if (report := attempts.unrecorded_result(stage)) is None:
-            _, report = self._fallback.attempt(self._with_rival(stage), self._services.make_room_for)
-        records.write_record(stage, since(started), report.result or {})
-        return "done", _with_notes(report.result or {}, [f"it ran again, since {cause}"] if cause else [])
+        if (report := attempts.unrecorded_result(run)) is None:
+            _, report = self._fallback.attempt(self._with_rival(run), self._services.make_room_for)
+        own = report.result or {}
+        result = _with_notes((prepared or {}) | {k: it for k, it in own.items() if k != "notes"}, own.get("notes", ()))
+        records.write_record(run, since(started), result)
+        return "done", _with_notes(result, [f"it ran again, since {cause}"] if cause else [])
+
+    def _reusable(self, run: Stage, redo_before: datetime | None) -> tuple[records.RunRecord | None, str | None]:
+        """Return a run's record if it stands. Otherwise make way for a new one, and return any cause but force."""
+        if not (record := records.read_record(run)):
+            return None, None
+        is_forced = bool(redo_before and record.finished_at < redo_before)
+        if not (cause := None if is_forced else _why_again(record, run)) and not is_forced:
+            return record, None
+        self._on_progress(run.name, Progress(message=f"running again, since {cause or 'it is forced'}"))
+        attempts.void_result(run)
+        # If a file is only damaged, the checkpoints are still valid, and the record keeps the run listed.
+        if is_forced or records.has_new_inputs(record, run):
+            records.reopen(run)
+        return None, cause
+
+    def _sweep(self, stage: Stage, is_asked_for: bool, redo_before: datetime | None) -> tuple[Status, Result]:
+        """Train the trials that are not finished, and return the result of the best."""
+        if not is_asked_for:
+            for trial in (it for it in stage.trials if not sweeps.divergence(it)):
+                self._require_finished(trial)
+            return "skipped", sweeps.result_of(stage)
+        self._stop_superseded(stage)
+        for trial in filter(sweeps.divergence, stage.trials) if redo_before else ():
+            attempts.void_result(trial)
+            records.reopen(trial)
+        open_ones = [it for it in stage.trials if not (self._reusable(it, redo_before)[0] or sweeps.divergence(it))]
+        try:
+            if due := [it for it in open_ones if not attempts.unrecorded_result(it)]:
+                self._fallback.attempt(self._with_rival(sweeps.with_trials(stage, due)), self._services.make_room_for)
+        finally:
+            sweeps.record_finished(open_ones)
+        return "done" if open_ones else "skipped", sweeps.result_of(stage)
 
     def _stop_superseded(self, stage: Stage) -> None:
         """Stop the stage's live jobs that have other settings, or a shape that it no longer has. Checkpoints stay."""
         for task, running in attempts.live_stages(self._target, stage.name):
+            if stage.preparation and running.key == stage.preparation.key:
+                continue
             pools = (self._services.free_part(it).pool for it in self._fallback.on_each_offer(stage))
             shapes = [pool and pool.shape for pool in pools]
             if running.key != stage.key or (running.pool and running.pool.shape) not in shapes:
@@ -203,6 +245,13 @@ class Launcher:
                 self._services.switch_to(task)
         except (InputError, WorkError) as error:  # It must not hide the failure that led here.
             self._on_progress(SERVE.name, Progress(message=f"the earlier service did not come back: {error}"))
+
+
+def _check_gate(stage: Stage, result: Result) -> None:
+    """Raise WorkError if a stage's result is not good enough for the launch to go on."""
+    if unmet := [*stage.kind.unmet(stage.job.settings, result)]:
+        heading = f"The tuned model is held back, and what is being served stays: {'; '.join(unmet)}."
+        raise WorkError("\n  ".join([f"{heading} Train a better one, or relax the gate.", *stage.kind.summary(result)]))
 
 
 def _why_again(record: records.RunRecord, stage: Stage) -> str | None:

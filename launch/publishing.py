@@ -10,7 +10,7 @@ from .history.records import record_in
 
 def describe(root: str, adapter: Adapter, model: Model) -> Published:
     """Return the adapter as it will be published, in a folder named after its run and its content."""
-    run, record = adapter.run.rpartition("/")[2], record_in(adapter.run)
+    run, record = adapter.key, record_in(adapter.run)
     copy = adapter.model_copy(update={"folder": f"{root}/published/{run}-{fingerprint([adapter.folder])[:8]}"})
     scores = record.result if record else {}
     accuracy, pairs = scores.get("heldOutAccuracy"), scores.get("heldOutPairs")

@@ -9,7 +9,7 @@ from ..specs.clock import clock
 from ..specs.deployment import Deployment
 from ..specs.errors import InputError, WorkError
 from ..specs.work.jobs import Progress
-from ..specs.work.kinds import DATA, OWN
+from ..specs.work.kinds import OWN
 from ..specs.work.requests import EXIT_FAILED, EXIT_WRONG_INPUT, Ended, Request, Status
 from . import POLL_SECONDS
 from .fallback import QuotaCheck
@@ -82,15 +82,15 @@ def _launch(
         if workloads.uses_model:
             on_progress(Progress(message=f"checking {workloads.model} and the data"))
             model, files = check_model(deployment)
-            dataset = resolve_dataset(workloads.data) if workloads.data and DATA.name in workloads.stages else None
+            datasets = {name: resolve_dataset(args) for name, args in workloads.sources.items()}
             model, copied = copy_model(model, files, root, on_progress)
             notes = list(dict.fromkeys([*files.notes, *check_weights(model, deployment)]))
-            notes += (dataset and dataset.notes) or ()
-            stages = pinned_stages(deployment, model, dataset, target)
+            notes += (note for dataset in datasets.values() for note in dataset.notes or ())
+            stages = pinned_stages(deployment, model, datasets, target)
             result = {"source": model.source} | ({"notes": notes} if notes else {})
             yield Outcome(step, "done" if copied else "skipped", since(started), result)
         else:
-            stages = pinned_stages(deployment, None, None, target)
+            stages = pinned_stages(deployment, None, {}, target)
 
         if prepare_images:
             step, started = "images", time.monotonic()

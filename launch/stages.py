@@ -1,5 +1,6 @@
 """The stages of a deployment, each with the key that its results are kept under."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..specs.deployment import Deployment
@@ -11,7 +12,7 @@ from .images import ray_version
 def plan_stages(
     deployment: Deployment,
     model: Model | None,
-    dataset: Dataset | None,
+    datasets: Mapping[str, Dataset],
     backend: Backend,
     address: tuple[str, int],
     **inputs: Any,
@@ -24,7 +25,7 @@ def plan_stages(
     running_as += [it.merge for it in deployment.pod_patches or () if it.shapes_the_service]
     mounts = {bucket.url: bucket.mount_path for bucket in deployment.buckets.values()}
     pools, inputs = deployment.job_pools, inputs | {"served": deployment.served_file}
-    planner = Planner(root, pools, backend, address, running_as, mounts, ray_version, model, dataset, **inputs)
+    planner = Planner(root, pools, backend, address, running_as, mounts, ray_version, model, datasets, **inputs)
     for name in workloads.stages:
         planner.add(name, workloads.kinds[name], workloads.declared[name])
     return list(planner.stages.values())

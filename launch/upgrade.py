@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pydantic import ValidationError
 
 from ..specs import storage
-from ..specs.work.jobs import JOB_FILE, SAME_AS_EARLIER, DataJob, EarlierPairs, Model, PredictJob
+from ..specs.work.jobs import JOB_FILE, SAME_AS_EARLIER, DataJob, EarlierPairs, Model, PredictJob, TrainJob
 from ..specs.work.stages import Stage, run_folder, second_key
 from .history.records import RunRecord, record_in
 from .model_weights import release_loaded_other_weights
@@ -32,7 +32,8 @@ def with_earlier_runs(plan: Callable[..., list[Stage]], root: str) -> list[Stage
         earlier = EarlierPairs(folder=data.job.output, made_at=record and record.finished_at)
         anew = plan(earlier=earlier, retrain=True)
         # A run on the second key shows that the tokens differ, even once the data runs have been deleted.
-        retrain = is_same is False or any(it.kind.makes_adapter and record_in(it.job.output) for it in anew)
+        trained = (run for it in anew if isinstance(it.job, TrainJob) for run in it.runs)
+        retrain = is_same is False or any(record_in(it.job.output) for it in trained)
         if retrain or is_same or _is_version_1(data, record):
             first, *later = anew if retrain else plan(earlier=earlier)
             stages = [first._replace(replan=functools.partial(with_earlier_runs, plan, root)), *later]
@@ -64,7 +65,7 @@ def _is_version_1(data: Stage, record: RunRecord | None) -> bool:
 def _notes(stage: Stage, stages: list[Stage], root: str) -> tuple[str, ...]:
     """Return warnings about the run of version 1 that a stage reuses, or whose adapter it uses."""
     adapter, notes = getattr(stage.job, "adapter", None), []
-    is_pinned = adapter and not any(it.job.output == adapter.run for it in stages)
+    is_pinned = adapter and not any(run.job.output == adapter.run for it in stages for run in it.runs)
     folder = stage.job.output if stage.kind.makes_adapter else adapter.run if adapter and is_pinned else None
     if folder and (train := record_in(folder)) and not train.job.get("tokensVersion"):
         notes += filter(None, [doubt_about(train, root)])

@@ -1,7 +1,7 @@
 """A rehearsal from start to end: checks, the model, the cluster, and a launcher to run on it."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,12 +18,11 @@ from ..specs import storage
 from ..specs.deployment import Deployment
 from ..specs.errors import InputError, WorkError
 from ..specs.work.jobs import Dataset, Model, Progress
-from ..specs.work.kinds import DATA
-from ..specs.work.settings import DataArgs, source_kind
+from ..specs.work.settings import SourceArgs, source_kind
 from ..specs.work.weight_files import choose_weight_files
 from . import preflight
 from .cluster import local_cluster
-from .scale import DEFAULT_DATA, DEFAULT_MODEL, needs_random_model, other_hosts, scale_down
+from .scale import DEFAULT_MODEL, needs_random_model, other_hosts, scale_down
 from .sold_out import SoldOut, offers_named
 
 
@@ -40,17 +39,17 @@ def rehearse(
     on_progress: Callable[[str, Progress], None],
     *,
     model: str | None = None,
-    data: str | None = None,
+    sources: Mapping[str, str] = {},
     without: Collection[str] = (),
 ) -> Iterator[Rehearsal]:
     """Start a local cluster and yield the rehearsal. The service and all other processes end with the `with` block.
 
-    Pass the workloads as the stack declares them, before local paths are replaced by uploads. `without` names the
-    pools that are to have no machines.
+    Pass the workloads as the stack declares them, before local paths are replaced by uploads. `sources` has the
+    training data of the stages that are not to read the shipped set, and `without` the pools that have no machines.
     """
     if not (planned := deployment.workloads) or not planned.stages:
         raise InputError.at("sliceyard:workloads", "has no stage, so there is nothing to rehearse; see the dev stack")
-    if (model or data) and not planned.uses_model:
+    if (model or sources) and not planned.uses_model:
         raise InputError.at("--model" if model else "--data", "no stage of this stack would use it; leave it out")
     sold_out = offers_named(deployment, without)
     for extra, is_needed in (("rehearse", planned.uses_model), ("rllib", planned.rllib)):
@@ -61,15 +60,15 @@ def rehearse(
         preflight.check_disk(folder)
         pinned, parameters, notes = _model(deployment, model, folder, sold_out) if planned.uses_model else (None, 0, [])
         hosts = other_hosts(deployment, sold_out)
-        source = _source(data or str(DEFAULT_DATA))
-        deployment, more_notes = scale_down(deployment, parameters, pinned and pinned.source, source, sold_out)
+        sources = {stage: _source(source) for stage, source in sources.items()}
+        deployment, more_notes = scale_down(deployment, parameters, pinned and pinned.source, sources, sold_out)
         assert deployment.workloads
         workloads, archives = with_archives(deployment.workloads, str(folder), "code")
         for path, code in archives.items():
             storage.write_bytes(folder / path, zipped(code))
         deployment = deployment.model_copy(update={"workloads": workloads, "storage": str(folder)})
-        dataset = _dataset(workloads.data) if workloads.data and DATA.name in workloads.stages else None
-        notes += (dataset and dataset.notes) or ()
+        datasets = {stage: _dataset(settings) for stage, settings in workloads.sources.items()}
+        notes += (note for dataset in datasets.values() for note in dataset.notes or ())
         if pinned and source_kind(pinned.source) == "hub" and not _is_cached(pinned):
             preflight.check_disk(Path(hub.HF_HUB_CACHE), download=2 * parameters)
             on_progress("model", Progress(message=f"downloading {pinned.name}"))
@@ -81,7 +80,7 @@ def rehearse(
         on_progress("cluster", Progress(message="starting Ray"))
         with local_cluster([*deployment.pools.values(), *hosts], folder / "ray.log", {"HF_HUB_OFFLINE": "1"}) as ray:
             target = SoldOut(ray, deployment, sold_out) if sold_out else ray
-            stages = pinned_stages(deployment, pinned, dataset, target)
+            stages = pinned_stages(deployment, pinned, datasets, target)
             yield Rehearsal(notes + more_notes, Launcher(deployment, target, on_progress, poll_seconds=0.5).run(stages))
 
 
@@ -110,7 +109,7 @@ def _source(given: str) -> str:
     return given
 
 
-def _dataset(settings: DataArgs) -> Dataset:
+def _dataset(settings: SourceArgs) -> Dataset:
     """Return the dataset to rehearse on. For a Hub dataset, use the cached files, or else download only the first."""
     if source_kind(settings.source) != "hub":
         return resolve_dataset(settings)
@@ -125,7 +124,7 @@ def _dataset(settings: DataArgs) -> Dataset:
     return _downloaded(settings, downloaded.removesuffix(first), whole.notes or ())
 
 
-def _downloaded(settings: DataArgs, folder: str, notes: tuple[str, ...]) -> Dataset:
+def _downloaded(settings: SourceArgs, folder: str, notes: tuple[str, ...]) -> Dataset:
     """Return the part of a Hub dataset that is in `folder`. What the folder lacks is not reported as missing."""
     part = resolve_dataset(settings.model_copy(update={"source": folder}))
     names = ", ".join(str(Path(file).relative_to(folder)) for file in part.files)

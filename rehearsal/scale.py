@@ -3,6 +3,8 @@
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 from ..specs.base import Spec
 from ..specs.deployment import Deployment
@@ -10,10 +12,12 @@ from ..specs.errors import InputError
 from ..specs.hardware.node_pool import NodePool
 from ..specs.hardware.pool import Hosts
 from ..specs.hardware.tpu import TpuPool, TpuSliceArgs
-from ..specs.work.kinds import DATA, SERVE
+from ..specs.work.evaluation import EvaluateArgs
+from ..specs.work.kinds import DATA, SERVE, SFT, TRAIN
 from ..specs.work.own_work import ExperimentArgs
 from ..specs.work.service_settings import Replicas
-from ..specs.work.settings import SavedAs, ServeArgs, TrainArgs, source_kind
+from ..specs.work.settings import PredictArgs, SavedAs, ServeArgs, SourceArgs, source_kind
+from ..specs.work.tuning import Sweep, TrainArgs, Tuning
 from ..specs.work.workloads import Workloads
 from .cluster import HOST_CPUS
 from .preflight import memory_available, memory_needed
@@ -21,13 +25,19 @@ from .preflight import memory_available, memory_needed
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Written by a language model for this project: the chosen reply opens with "In short:".
 DEFAULT_DATA = Path(__file__).with_name("preferences.jsonl")
+# The same goes for the conversations, whose replies end with "Hope that helps!".
+_SHIPPED = {DATA.name: str(DEFAULT_DATA), SFT.name: str(DEFAULT_DATA.with_name("conversations.jsonl"))}
 
 MOST_ROWS = DATA.rehearsal_limits["max_pairs"]
 _DEFAULT_PARAMETERS = 135_000_000
 _MOST_SLICES, _MOST_HOSTS, _MOST_REPLICAS = 2, 4, 3
 _SCALING_SECONDS = {"scale_up_seconds": 3, "scale_down_seconds": 20}
 # A rehearsal's few steps need a high learning rate and a low beta to change the replies.
-_TRAIN_DEFAULTS = {"learning_rate": 4e-4, "beta": 0.04, "epochs": 10}
+_TUNING_DEFAULTS = {
+    SFT.name: {"learning_rate": 1e-3, "epochs": 10},
+    TRAIN.name: {"learning_rate": 4e-4, "beta": 0.04, "epochs": 10},
+}
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _HELD_OUT_FRACTION = 0.25
 _RLLIB_PROCESSES = (
     "num_env_runners",
@@ -61,31 +71,47 @@ def _with_replicas(deployment: Deployment, pools: dict[str, TpuPool], name: str,
     return count
 
 
-def _scale_workloads(workloads: Workloads, model: str | None, data: str) -> Workloads:
+def _scale_workloads(workloads: Workloads, model: str | None, sources: Mapping[str, str]) -> Workloads:
     limits = {name: kind.rehearsal_limits for name, kind in workloads.kinds.items() if kind.rehearsal_limits}
     capped = {name: _capped(workloads.declared[name], it) for name, it in limits.items()}
     workloads = workloads.model_copy(update=capped)
-    changes: dict[str, object] = {"model": model}
-    if settings := workloads.data:
-        # The stack's split belongs to the stack's own source.
-        split = settings.split if data == settings.source else None
-        own = {"source": data, "split": split, "held_out_fraction": _HELD_OUT_FRACTION}
-        if data == str(DEFAULT_DATA):  # These settings are for the user's own files.
-            own |= dict.fromkeys(("columns", *SavedAs._fields))
-        changes["data"] = settings.model_copy(update=own)
-    if train := workloads.train:
-        unset = {name: it for name, it in _TRAIN_DEFAULTS.items() if getattr(train, name) == getattr(TrainArgs(), name)}
-        changes["train"] = train.model_copy(update=unset)
-    if predict := workloads.predict:
-        source = predict.source if predict.source and source_kind(predict.source) == "local" else None
-        if not (source or workloads.data):
+    changes: dict[str, Any] = {"model": model}
+    for stage, settings in workloads.having(SourceArgs).items():
+        source = sources.get(stage, _SHIPPED[stage])
+        # The stack's split belongs to the stack's own source, and its columns and encoding to the user's own files.
+        own = {"source": source, "split": settings.split if source == settings.source else None}
+        own |= {} if stage in sources else dict.fromkeys(("columns", *SavedAs._fields))
+        changes[stage] = settings.model_copy(update=own | {"held_out_fraction": _HELD_OUT_FRACTION})
+    for stage, tuning in workloads.having(Tuning).items():
+        unset = {name: it for name, it in _TUNING_DEFAULTS[stage].items() if not tuning.is_set(name)}
+        changes[stage] = _with_capped_sweep(changes.get(stage, tuning).model_copy(update=unset), limits[stage])
+    for stage, args in workloads.having(PredictArgs).items():
+        source = args.source if args.source and source_kind(args.source) == "local" else None
+        if not (source or workloads.sources):
             raise InputError.at(
-                predict.source, "a rehearsal does not reach the cloud; set predict.source to a local copy"
+                args.source, f"a rehearsal does not reach the cloud; set {stage}.source to a local copy"
             )
-        changes["predict"] = predict.model_copy(update={"source": source})
+        changes[stage] = _for_this_machine(args.model_copy(update={"source": source}))
     if rllib := workloads.rllib:
         changes["rllib"] = rllib.model_copy(update={"experiments": tuple(map(_in_one_process, rllib.experiments))})
     return workloads.model_copy(update=changes)
+
+
+def _with_capped_sweep(settings: Tuning, limits: Mapping[str, int]) -> Tuning:
+    if not (isinstance(settings, TrainArgs) and settings.sweep):
+        return settings
+    grid = {
+        name: [min(it, limits[name]) if name in limits else it for it in given] for name, given in settings.grid.items()
+    }
+    return settings.model_copy(update={"sweep": Sweep(**{name: (*dict.fromkeys(it),) for name, it in grid.items()})})
+
+
+def _for_this_machine(args: PredictArgs) -> PredictArgs:
+    """Return the settings without a judge that is on another machine, and without the figure that needs one."""
+    if not (isinstance(args, EvaluateArgs) and args.judge) or urlsplit(args.judge.url).hostname in _THIS_MACHINE:
+        return args
+    gate = args.gate and args.gate.model_copy(update={"min_win_rate": None})
+    return args.model_copy(update={"judge": None, "gate": gate})
 
 
 def _replaced_numbers(planned: Workloads, scaled: Workloads) -> list[str]:
@@ -96,6 +122,10 @@ def _replaced_numbers(planned: Workloads, scaled: Workloads) -> list[str]:
         used = scaled.declared[stage].model_dump(by_alias=True)
         numbers = ((key, it) for key, it in given.items() if isinstance(it, int | float) and it != used[key])
         replaced += (f"{stage}.{key} is {used[key]}, not {it}" for key, it in numbers)
+    if planned.train and scaled.train and planned.train.grid != scaled.train.grid:
+        replaced.append("train.sweep has smaller batches or fewer steps, and trials that are then alike run once")
+    if planned.evaluate and scaled.evaluate and planned.evaluate.judge != scaled.evaluate.judge:
+        replaced.append("evaluate.judge is not asked, since it is not on this machine")
     return [f"in a rehearsal, {'; '.join(replaced)}"] if replaced else []
 
 
@@ -177,14 +207,18 @@ def needs_random_model(deployment: Deployment, sold_out: Collection[str] = ()) -
 
 
 def scale_down(
-    deployment: Deployment, parameters: int, model: str | None, data: str, sold_out: Collection[str] = ()
+    deployment: Deployment,
+    parameters: int,
+    model: str | None,
+    sources: Mapping[str, str],
+    sold_out: Collection[str] = (),
 ) -> tuple[Deployment, list[str]]:
     """Return the deployment to rehearse, and notes on where its pools differ from the planned ones."""
     assert deployment.workloads
     *larger, least = _emulations(deployment, sold_out)
     fitting = (p for p in larger if memory_needed(parameters, _workers(p)) <= memory_available())
     pools, notes = next(fitting, least), []
-    workloads = _scale_workloads(deployment.workloads, model, data)
+    workloads = _scale_workloads(deployment.workloads, model, sources)
     if (serve := workloads.serve) and (name := pools_in_use(deployment, sold_out).get(SERVE.name)):
         count = _with_replicas(deployment, pools, name, parameters)
         workloads = workloads.model_copy(update={"serve": _scale_service(serve, count)})

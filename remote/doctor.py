@@ -148,8 +148,8 @@ def _input_problems(deployment: Deployment) -> Iterator[str]:
     workloads = deployment.workloads
     assert workloads
     check_model(deployment)
-    if workloads.data and source_kind(workloads.data.source) != "local":
-        resolve_dataset(workloads.data)
+    for args in (it for it in workloads.sources.values() if source_kind(it.source) != "local"):
+        resolve_dataset(args)
     yield from ()
 
 

@@ -22,7 +22,7 @@ from .validation import section, validate
 # These make cloud resources, so only `pulumi up` can change them.
 _DEPLOYED_ONLY = ("bucket", "serve.expose", "serve.tls", "grantSources", "grant_sources")
 # These sections may be set whole, or by one key even if the stack lacks them.
-_OPEN_SECTIONS = ("serve.replicas", "serve.adapters")
+_OPEN_SECTIONS = ("serve.replicas", "serve.adapters", "train.sweep", "evaluate.gate", "evaluate.judge")
 _NEEDS_UP = "cannot be set for one launch; edit the stack and run `pulumi up`"
 # These settings of a job choose the files in its archive, which only `pulumi up` makes.
 _DEPLOYED_CODE = ("folder", "includeIgnored", "include_ignored")
@@ -72,7 +72,7 @@ def _assign(raw: dict[str, Any], assignments: list[str], whose: str) -> list[str
             holder[name] = absolute_source(value) if is_source and value else value
         except ValueError as error:
             raise InputError.at(f"--set {key}", str(error)) from None
-        if name == "pool" and value:  # One name, or several as `main,gpu` or `[main, gpu]`.
+        if (name == "pool" or sections == ["train", "sweep"]) and value:  # One, or several as `a,b` or `[a, b]`.
             names = re.findall(r"""[^][,\s"']+""", value)
             holder[name] = names[0] if len(names) == 1 else names
         keys.append(key)

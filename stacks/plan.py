@@ -86,9 +86,11 @@ class Plan(NamedTuple):
         if not (workloads := deployment.workloads) or self.stack.runs_on_slurm:
             return []
         model = Model(name=workloads.model, source=workloads.model, revision=_AT_LAUNCH) if workloads.model else None
-        dataset = Dataset(source=workloads.data.source, revision=_AT_LAUNCH, files=()) if workloads.data else None
-        stages = plan_stages(deployment, model, dataset, "tpu", ("0.0.0.0", SERVE_PORT))
-        return [manifest(deployment, stage, task_of(stage, 1), _AT_LAUNCH) for stage in stages]
+        sources = workloads.sources.items()
+        datasets = {name: Dataset(source=it.source, revision=_AT_LAUNCH, files=()) for name, it in sources}
+        stages = plan_stages(deployment, model, datasets, "tpu", ("0.0.0.0", SERVE_PORT))
+        runs = (run for stage in stages for run in (stage.preparation, stage) if run)
+        return [manifest(deployment, run, task_of(run, 1), _AT_LAUNCH) for run in runs]
 
     def pod_owners(self) -> Iterator[tuple[str, Manifest]]:
         """List all that holds a pod template, by name: the manifests, the launcher's Job, and resources of ours."""

@@ -236,8 +236,7 @@ class _Resolver:
         workloads = stages.resolve(is_valid=not any(it.where.startswith(f"{PREFIX}workloads") for it in self.problems))
         self._report(stages.problems)
         self.left_out = stages.left_out
-        if workloads and workloads.pinned_run and workloads.train:
-            self.warnings.append(f"serve.adapter pins run {workloads.pinned_run}, so nothing is trained")
+        self.warnings += workloads.warnings() if workloads else ()
         return workloads
 
     def _check_launch(self, settings: Settings) -> None:

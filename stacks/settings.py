@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import Field
+from pydantic.alias_generators import to_snake
 
 from ..specs.base import Positive, Spec
 from ..specs.cloud.access import Access
@@ -27,7 +28,7 @@ from ..specs.work.service_settings import Tls
 from ..specs.work.workloads import Workloads
 
 # Secrets are top-level keys, and never pass through a model: its errors and dumps would show them.
-JOB_SECRETS = {"hfToken": "hf_token", "wandbApiKey": "wandb_api_key", "serveApiKey": "serve_api_key"}
+JOB_SECRETS = {key: to_snake(key) for key in ("hfToken", "wandbApiKey", "serveApiKey", "judgeApiKey")}
 SECRET_KEYS = (*JOB_SECRETS, *RECEIVER_KEYS)
 
 

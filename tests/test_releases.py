@@ -109,7 +109,7 @@ def test_a_run_is_listed_and_fetched(version, tmp_path):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_training_resumes_from_its_checkpoint_and_its_pairs_with_the_same_losses(version, tmp_path):
-    from sliceyard.workloads.train.dpo import tune
+    from sliceyard.workloads.train.worker import tune
 
     releases.restore(version, "plain", tmp_path)
     [run], _ = list_runs(str(tmp_path / "plain"))

@@ -9,24 +9,25 @@ from typing import Any
 from ..specs import storage
 from ..specs.clock import clock
 from ..specs.errors import InputError, WorkError, as_full_disk
-from ..specs.work.jobs import REPORT_FILE, Progress, Report
+from ..specs.work.jobs import REPORT_FILE, DivergedError, Progress, Report
 from .by_hand import J, read_job
 
 # Cloud Storage takes one write a second to an object.
 _WRITE_INTERVAL_SECONDS = 1.0
+_OURS = (InputError, WorkError, DivergedError)
 
 
 class Reporter:
     """Writes an attempt's progress and result for the launcher to read. It can be sent to a Ray worker."""
 
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
+    def __init__(self, folder: str, trial: str | None = None) -> None:
+        self.folder, self._trial = folder, trial
         self._written = 0.0
 
     def progress(self, message: str, **figures: Any) -> None:
         print(clock(), message, *(f"{name}={value}" for name, value in figures.items()), flush=True)
         if "step" not in figures or time.time() - self._written >= _WRITE_INTERVAL_SECONDS:
-            self.write(Report(progress=Progress(message=message, **figures)))
+            self.write(Report(progress=Progress(message=message, trial=self._trial, **figures)))
 
     def read(self) -> Report | None:
         """Return the report that any process wrote last, or None if there is none."""
@@ -58,7 +59,7 @@ def run_stage(kind: type[J], work: Callable[[J, Reporter], dict[str, Any]]) -> N
 def known_cause(error: BaseException, output: str) -> InputError | WorkError | None:
     """Return the error to show the user, or None if the cause is not a known one. `output` is the job's folder."""
     chain = list(causes(error))
-    ours = (it for it in chain if type(it) in (InputError, WorkError) and isinstance(it, InputError | WorkError))
+    ours = (it for it in chain if type(it) in _OURS and isinstance(it, InputError | WorkError))
     return next(ours, None) or as_full_disk([str(it) for it in chain], output)
 
 

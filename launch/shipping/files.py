@@ -12,7 +12,7 @@ from ...specs import storage
 from ...specs.errors import InputError
 from ...specs.work.architecture import MODEL_FILES
 from ...specs.work.columns import DESCRIPTION_FILE, described_columns
-from ...specs.work.settings import DataArgs
+from ...specs.work.settings import SourceArgs
 from ...specs.work.sources import choose_files
 
 Files = dict[str, Path | UPath]
@@ -24,7 +24,7 @@ def model_files(source: str) -> Files:
         return {path.name: path for path in storage.locate(source).iterdir() if any(map(path.match, MODEL_FILES))}
 
 
-def data_files(settings: DataArgs) -> tuple[Files, list[str]]:
+def data_files(settings: SourceArgs) -> tuple[Files, list[str]]:
     """Return the files to read, and notes for the user on what is left out.
 
     A single file has the empty name, so that renaming it changes nothing.
@@ -35,7 +35,8 @@ def data_files(settings: DataArgs) -> tuple[Files, list[str]]:
     if not root.is_dir():
         return {"": root}, [f"{source}: is one file, so `split` does not apply"] if settings.split else []
     paths = {str(path.relative_to(root)): path for path in root.rglob("*")}  # pyright: ignore[reportArgumentType]
-    chosen, notes = choose_files((name for name, path in paths.items() if path.is_file()), settings.split, source)
+    names = (name for name, path in paths.items() if path.is_file())
+    chosen, notes = choose_files(names, settings.split, source, settings.USUAL_SPLIT)
     if links := sorted(name for name, path in paths.items() if path.is_symlink() and not path.is_file()):
         notes.append(f"{source}: left out {', '.join(links)} (a link to a folder, or to nothing)")
     return {name: root / name for name in chosen}, notes

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...specs.site import Site
-from ...specs.work.settings import source_kind
+from ...specs.work.settings import PredictArgs, SourceArgs, source_kind
 from ...specs.work.workloads import Workloads
 from .files import Files, content_hash, data_files, descriptions, model_files, prompt_files
 from .job_code import Code, JobFolder, archive_name
@@ -23,18 +23,23 @@ def plan_uploads(workloads: Workloads, site: Site, bucket_url: str) -> tuple[Wor
     changes: dict[str, object] = {}
     if workloads.model and source_kind(workloads.model) == "local":
         changes["model"] = move(workloads.model, model_files(workloads.model))
-    if (data := workloads.data) and source_kind(data.source) == "local":
+    for name, data in _local_sources(workloads).items():
         files, _ = data_files(data)
-        changes["data"] = data.model_copy(update={"source": move(data.source, files | descriptions(files))})
-    if (predict := workloads.predict) and predict.source and source_kind(predict.source) == "local":
-        changes["predict"] = predict.model_copy(update={"source": move(predict.source, prompt_files(predict.source))})
+        changes[name] = data.model_copy(update={"source": move(data.source, files | descriptions(files))})
+    for name, args in workloads.having(PredictArgs).items():
+        if args.source and source_kind(args.source) == "local":
+            changes[name] = args.model_copy(update={"source": move(args.source, prompt_files(args.source))})
     workloads, archives = with_archives(workloads.model_copy(update=changes), bucket_url, f"launch/{site.slug}")
     return workloads, uploads | archives
 
 
 def upload_notes(workloads: Workloads) -> list[str]:
     """Return notes on the files of a local dataset that are left out. The launcher never sees those."""
-    return data_files(data)[1] if (data := workloads.data) and source_kind(data.source) == "local" else []
+    return [note for data in _local_sources(workloads).values() for note in data_files(data)[1]]
+
+
+def _local_sources(workloads: Workloads) -> dict[str, SourceArgs]:
+    return {name: it for name, it in workloads.having(SourceArgs).items() if source_kind(it.source) == "local"}
 
 
 def with_archives(workloads: Workloads, root: str, folder: str) -> tuple[Workloads, dict[str, Code]]:

@@ -1,10 +1,10 @@
-"""The columns that hold each part of a preference pair, from the settings or LLaMA-Factory's `dataset_info.json`."""
+"""The columns that hold each part of a pair or a conversation, from the settings or LLaMA-Factory's `dataset_info.json`."""
 
 import json
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, model_validator
 from upath import UPath
 
 from ..base import Spec, Text
@@ -27,19 +27,32 @@ _DESCRIBED = {
 }
 
 
-class DataColumns(Spec):
-    """A dataset's columns, each a name or a path into one, as in `answers.0.text`. What is left out is detected."""
-
+class _Columns(Spec):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    prompt: Text | None = None
-    """The prompt: text, or a list of messages. `prompt: chosen` says that the replies start with it."""
     input: Text | None = None
     """Text that follows the prompt, on a new line."""
     system: Text | None = None
     """The system message."""
     history: Text | None = None
     """Earlier turns: messages, or `[question, answer]` lists."""
+    role_key: Text | None = None
+    """Not a column: the key under which a message has its role."""
+    content_key: Text | None = None
+    """Not a column: the key under which a message has its text."""
+    user_role: Text | None = None
+    """Not a column: what the messages call the user."""
+    assistant_role: Text | None = None
+    """Not a column: what the messages call the assistant."""
+    system_role: Text | None = None
+    """Not a column: what the messages call the system."""
+
+
+class DataColumns(_Columns):
+    """A dataset's columns, each a name or a path into one, as in `answers.0.text`. What is left out is detected."""
+
+    prompt: Text | None = None
+    """The prompt: text, or a list of messages. `prompt: chosen` says that the replies start with it."""
     chosen: Text | None = None
     """The better reply: text, a message, or a list of messages."""
     rejected: Text | None = None
@@ -65,19 +78,33 @@ class DataColumns(Spec):
     """Not a column: the value in `winner` that stands for `replyA`."""
     b_wins: Text | None = None
     """Not a column: the value in `winner` that stands for `replyB`."""
-    role_key: Text | None = None
-    """Not a column: the key under which a message has its role."""
-    content_key: Text | None = None
-    """Not a column: the key under which a message has its text."""
-    user_role: Text | None = None
-    """Not a column: what the messages call the user."""
-    assistant_role: Text | None = None
-    """Not a column: what the messages call the assistant."""
-    system_role: Text | None = None
-    """Not a column: what the messages call the system."""
 
 
-def described_columns(file: Path | UPath) -> DataColumns | None:
+class ConversationColumns(_Columns):
+    """The columns of conversations, each a name or a path into one. What is left out is detected."""
+
+    messages: Text | None = None
+    """The whole conversation, as a list of messages."""
+    prompt: Text | None = None
+    """What comes before `completion`: text, or a list of messages."""
+    completion: Text | None = None
+    """The reply to train on: text, or a list of messages."""
+    tools: Text | None = None
+    """The tools that the assistant may call: a list of JSON schemas."""
+
+    @model_validator(mode="after")
+    def _check_one_way(self) -> Self:
+        if self.messages and self.prompt:
+            raise ValueError("has both messages and prompt; keep one")
+        return self
+
+    def as_parts(self) -> DataColumns:
+        """Return the same columns, but for `tools`, under the names that the parts of a pair have."""
+        shared = {name: getattr(self, name) for name in _Columns.model_fields}
+        return DataColumns(prompt=self.messages or self.prompt, replies=self.completion, **shared)
+
+
+def described_columns(file: Path | UPath, *, of_pairs: bool = True) -> DataColumns | None:
     """Return the columns that a `dataset_info.json` beside `file` gives, or None. Raise InputError if it is damaged."""
     description = file.parent / DESCRIPTION_FILE
     try:
@@ -89,7 +116,7 @@ def described_columns(file: Path | UPath) -> DataColumns | None:
         entries = (entry for entry in json.loads(content).values() if isinstance(entry, dict))
         if own := [entry for entry in entries if _base_name(entry.get("file_name")) == file.name]:
             # A file may be listed twice, once for SFT.
-            return _translate(max(own, key=lambda entry: bool(entry.get("ranking"))))
+            return _translate(max(own, key=lambda entry: bool(entry.get("ranking")) == of_pairs), of_pairs)
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         if file.name.encode() in content:
             cause = str(error).partition("\n")[0]
@@ -101,9 +128,9 @@ def _base_name(path: object) -> str:
     return PurePosixPath(str(path).replace("\\", "/")).name
 
 
-def _translate(entry: dict[str, Any]) -> DataColumns:
+def _translate(entry: dict[str, Any], of_pairs: bool) -> DataColumns:
     theirs = (entry.get("columns") or {}) | (entry.get("tags") or {})
-    if not entry.get("ranking"):
+    if of_pairs and not entry.get("ranking"):
         theirs.pop("response", None)
     names = _DESCRIBED | {"prompt" if entry.get("formatting", "alpaca") == "alpaca" else "messages": "prompt"}
     return DataColumns.model_validate({ours: theirs[name] for name, ours in names.items() if theirs.get(name)})

@@ -14,15 +14,11 @@ from ..hardware.chips import Shape
 from ..hardware.pool import Claim, Pool
 from .architecture import Architecture
 from .memory import BFLOAT16, FLOAT32, GIB, Chips, Need, Sizing
+from .settings import ServeArgs
 from .workloads import Workloads
 
 # The kubelet evicts pods when a tenth of the disk is left. The rest are estimates, with the system's own files.
 _USABLE_DISK, _IMAGES_GIB, _CPU_IMAGES_GIB = 0.9, 25, 10
-_SHORTER = {
-    "train": "lower data.maxPromptTokens and data.maxReplyTokens",
-    "predict": "lower predict.batchSize",
-    "serve": "lower serve.maxModelTokens",
-}
 
 
 class Fit(NamedTuple):
@@ -52,7 +48,8 @@ def judge(model: Architecture, workloads: Workloads, pools: Mapping[str, Pool], 
             message = f"{_refusal(need, pool.name, workloads)}; {advice.remedy(stage, pool)}"
             fit.problems.append(Problem(where, message))
         elif not need.is_roomy:
-            fit.warnings.append(f"{where}: the longest texts may run out of memory, as {need}; {_SHORTER[layout]}")
+            fix = workloads.declared[stage].TO_SHORTEN
+            fit.warnings.append(f"{where}: the longest texts may run out of memory, as {need}; {fix}")
         elif not replicas and _is_crowded_out(sizing, workloads, stage, claim):
             fit.warnings.append(
                 f"{where}: while the service holds a node of pool {pool.name}, the model does not fit the others; "
@@ -133,7 +130,7 @@ class _Advice:
             return "choose GPUs with more memory, or a smaller model"
         if shape := self._smallest([stage], pool.shape):
             return f"use a pool with topology {shape.topology} on {shape.machine_type}"
-        shorter = f", or {_SHORTER['serve']}" if self._sizing.layout(stage) == "serve" else ""
+        shorter = f", or {ServeArgs.TO_SHORTEN}" if self._sizing.layout(stage) == "serve" else ""
         hosts = " of one host" if self._sizing.needs_one_host([stage]) else ""
         return f"no {pool.shape.chip.name} slice{hosts} can {stage} with it, so choose another model{shorter}"
 

@@ -7,16 +7,18 @@ from ..base import Spec
 from ..errors import InputError, Problem, WorkError
 from ..hardware.pool import Hosts
 from ..hardware.tpu import TpuPool
+from .evaluation import BASE, EARLIER, EvaluateArgs
 from .own_work import JobArgs, RllibArgs
 from .service_settings import TUNED
-from .settings import DataArgs, PredictArgs, ServeArgs, TrainArgs
+from .settings import ConversationArgs, DataArgs, PredictArgs, ServeArgs, SourceArgs
+from .tuning import SftArgs, TrainArgs, Tuning
 
 JOB_FILE = "job.json"
 REPORT_FILE = "report.json"
 # The launcher writes this before it gives an attempt up. From then on the attempt may not start.
 LEFT_FILE = "left.json"
 CHECKPOINTS_FOLDER = "checkpoints"
-PAIRS_FOLDER = "pairs"
+PAIRS_FOLDER, CONVERSATIONS_FOLDER = "pairs", "conversations"
 ADAPTER_FOLDER = f"adapters/{TUNED}"
 PREDICTIONS_FILE = "predictions.jsonl"
 OUTPUT_FOLDER = "output"
@@ -26,7 +28,7 @@ SERVE_PORT = 8000
 MODEL_SERVICE = "model"
 # The longest that a request waits for the model. Waking one, or a long reply, takes many minutes.
 REPLY_SECONDS = 3600
-API_KEY_ENV = "SLICEYARD_API_KEY"
+API_KEY_ENV, JUDGE_KEY_ENV = "SLICEYARD_API_KEY", "SLICEYARD_JUDGE_API_KEY"
 TOKENS_VERSION = 2
 SAME_AS_EARLIER = "sameAsEarlier"
 
@@ -70,10 +72,22 @@ class Adapter(Spec):
     """The `data.thinking` that it was trained with."""
     tokens_version: int | None = None
     """The `tokens_version` of the job that trained it."""
+    alpha: float | None = None
+    reference: str | None = None
+    """The folder of the adapter that its training started from, and against which its rewards are measured."""
 
     @classmethod
-    def of_run(cls, run: str, rank: int, thinking: bool | None = None, tokens_version: int | None = None) -> "Adapter":
-        return cls(folder=f"{run}/{ADAPTER_FOLDER}", rank=rank, thinking=thinking, tokens_version=tokens_version)
+    def of_run(
+        cls, run: str, rank: int, thinking: bool | None = None, tokens_version: int | None = None, **more: Any
+    ) -> "Adapter":
+        return cls(
+            folder=f"{run}/{ADAPTER_FOLDER}", rank=rank, thinking=thinking, tokens_version=tokens_version, **more
+        )
+
+    @property
+    def key(self) -> str:
+        """Return the name of the run that made the adapter."""
+        return self.run.rpartition("/")[2]
 
     @property
     def run(self) -> str:
@@ -100,23 +114,60 @@ class EarlierPairs(Spec):
     made_at: datetime | None = None
 
 
-class DataJob(ModelJob):
-    settings: DataArgs
+class SourceJob(ModelJob):
+    settings: SourceArgs
     dataset: Dataset
     earlier: EarlierPairs | None = None
     """A run to compare with. The result's `sameAsEarlier` says whether the tokens match, or is null if it is gone."""
 
 
-class TrainJob(ModelJob):
-    settings: TrainArgs
+class ConversationsJob(SourceJob):
+    settings: ConversationArgs
+
+
+class DataJob(SourceJob):
+    settings: DataArgs
+
+
+class TuneJob(ModelJob):
+    settings: Tuning
     pool: JobPool
     backend: Backend
     data: str
     """The folder of the data run."""
     thinking: bool | None = None
-    """That run's `data.thinking`. It is kept here, since the adapter outlives the pairs."""
+    """That run's `thinking`. It is kept here, since the adapter outlives the data."""
+    start: Adapter | None = None
+    """The adapter to go on tuning. Without one, a new adapter is drawn."""
+
+    @property
+    def product(self) -> Adapter:
+        rank, more = self.settings.lora_rank, {"alpha": self.settings.lora_alpha}
+        reference = self.start and self.start.folder
+        return Adapter.of_run(self.output, rank, self.thinking, self.tokens_version, reference=reference, **more)
+
+
+class SftJob(TuneJob):
+    settings: SftArgs
+
+
+class Trial(Spec):
+    output: str
+    settings: TrainArgs
+    attempt: str
+    """The folder for its report."""
+    title: str
+
+
+class TrainJob(TuneJob):
+    settings: TrainArgs
     rival: Adapter | None = None
     """The adapter that is being served. It is scored on this run's held-out pairs too, and changes nothing else."""
+    trials: tuple[Trial, ...] | None = None
+    """For a sweep: the runs to train in turn. The job itself then trains nothing."""
+
+    def of_trial(self, trial: Trial) -> "TrainJob":
+        return self.model_copy(update={"output": trial.output, "settings": trial.settings, "trials": None})
 
 
 class PredictJob(ModelJob):
@@ -126,6 +177,24 @@ class PredictJob(ModelJob):
     adapter: Adapter | None
     data: str | None
     """The folder of the data run, if the prompts are its held-out ones."""
+    conversations: str | None = None
+    """The same for prompts that are held-out conversations."""
+
+    @property
+    def models(self) -> dict[str, Adapter | None]:
+        """Return the adapter of each model that replies, by the name of its replies."""
+        return {BASE: None} | ({TUNED: self.adapter} if self.adapter else {})
+
+
+class EvaluateJob(PredictJob):
+    settings: EvaluateArgs
+    earlier_run: Adapter | None = None
+    pair_limits: DataArgs | None = None
+    """The settings by which pairs are cut for scoring, so that they are scored as in training."""
+
+    @property
+    def models(self) -> dict[str, Adapter | None]:
+        return super().models | ({EARLIER: self.earlier_run} if self.earlier_run else {})
 
 
 class ServeJob(ModelJob):
@@ -216,11 +285,18 @@ class Progress(Spec):
     step: int | None = None
     steps: int | None = None
     loss: float | None = None
+    trial: str | None = None
+    """Which trial of a sweep this is about, as `trial 2 of 4`."""
     tried: tuple[Try, ...] | None = None
     """Set when the stage goes to an offer or leaves one: all that it has left so far."""
 
     def __str__(self) -> str:
-        return self.message if self.loss is None else f"step {self.step}/{self.steps}, loss {self.loss:.4f}"
+        text = self.message if self.loss is None else f"step {self.step}/{self.steps}, loss {self.loss:.4f}"
+        return f"{self.trial}: {text}" if self.trial else text
+
+
+class DivergedError(WorkError):
+    """A loss is not finite. That is the fault of one run's settings, so a sweep goes on."""
 
 
 class Report(Spec):
@@ -232,16 +308,19 @@ class Report(Spec):
     problems: tuple[Problem, ...] = ()
     """What is wrong with the user's input."""
     error: str | None = None
+    has_diverged: bool | None = None
 
     @classmethod
     def of_error(cls, error: InputError | WorkError) -> "Report":
-        return cls(problems=tuple(error.problems)) if isinstance(error, InputError) else cls(error=str(error))
+        if isinstance(error, InputError):
+            return cls(problems=tuple(error.problems))
+        return cls(error=str(error), has_diverged=isinstance(error, DivergedError) or None)
 
     def raise_if_failed(self) -> None:
         if self.problems:
             raise InputError(self.problems)
         if self.error:
-            raise WorkError(self.error)
+            raise (DivergedError if self.has_diverged else WorkError)(self.error)
 
     @property
     def is_waiting(self) -> bool:

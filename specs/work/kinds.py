@@ -7,33 +7,70 @@ from ..base import listed
 from ..errors import Problem
 from ..hardware.pool import NODE_POOL, NODESET, Claim, Pool
 from . import jobs, summaries
+from .evaluation import EvaluateArgs
 from .own_work import JobArgs
-from .settings import DataArgs, PredictArgs, ServeArgs, TrainArgs
+from .settings import ConversationArgs, DataArgs, PredictArgs, ServeArgs
 from .stages import RECORD_FILE, Planner, Recipe, StageKind
+from .tuning import SftArgs, TrainArgs
+
+HELD_OUT = "held-out split"
+"""What a kind requires if it reads the held-out split of `data`, or else that of `sft`."""
 
 
 def _data(launch: Planner, args: DataArgs) -> Recipe:
-    assert launch.dataset
-    return Recipe(None, [launch.dataset.revision], {"dataset": launch.dataset, "earlier": launch.earlier})
+    dataset = launch.datasets[DATA.name]
+    return Recipe(None, [dataset.revision], {"dataset": dataset, "earlier": launch.earlier})
+
+
+def _conversations(launch: Planner, args: ConversationArgs) -> Recipe:
+    dataset = launch.datasets[SFT.name]
+    return Recipe(None, [dataset.revision], {"dataset": dataset})
+
+
+def _sft(launch: Planner, args: SftArgs) -> Recipe:
+    assert launch.preparation
+    return Recipe(launch.preparation.key, [], {"data": launch.preparation.job.output, "thinking": args.thinking})
 
 
 def _train(launch: Planner, args: TrainArgs) -> Recipe:
     data = launch.stages[DATA.name].job
     assert isinstance(data, jobs.DataJob)
-    return Recipe(launch.keys[DATA.name], [], {"data": data.output, "thinking": data.settings.thinking})
+    fields = {"data": data.output, "thinking": data.settings.thinking}
+    if not (start := launch.runs.get(args.start_from) if args.start_from else launch.adapter):
+        return Recipe(launch.keys[DATA.name], [], fields)
+    settings = args.model_copy(update={"lora_rank": start.rank, "lora_alpha": start.alpha})
+    fields |= {"start": start, "settings": settings}
+    return Recipe(launch.keys[DATA.name], [start.key], fields, {start.run: TRAIN.watched})
 
 
 def _with_adapter(launch: Planner, inputs: list[Any], **fields: Any) -> Recipe:
     """Return the recipe of a stage that uses the adapter, if there is one."""
     reads = {launch.adapter.run: TRAIN.watched} if launch.adapter else {}
-    key = launch.adapter and launch.adapter.run.rpartition("/")[2]
-    return Recipe(key, inputs, {"adapter": launch.adapter, **fields}, reads)
+    return Recipe(launch.adapter and launch.adapter.key, inputs, {"adapter": launch.adapter, **fields}, reads)
 
 
 def _predict(launch: Planner, args: PredictArgs) -> Recipe:
     if args.source:
-        return _with_adapter(launch, [launch.prompts], data=None)
-    return _with_adapter(launch, [launch.keys[DATA.name]], data=launch.stages[DATA.name].job.output)
+        return _with_adapter(launch, [launch.prompts.get(args.source)], data=None)
+    if data := launch.stages.get(DATA.name):
+        return _with_adapter(launch, [launch.keys[DATA.name]], data=data.job.output)
+    conversations = launch.stages[SFT.name].preparation
+    assert conversations
+    return _with_adapter(launch, [conversations.key], data=None, conversations=conversations.job.output)
+
+
+def _evaluate(launch: Planner, args: EvaluateArgs) -> Recipe:
+    recipe, earlier = _predict(launch, args), launch.runs.get(args.against or "")
+    limits = data.job.settings if (data := launch.stages.get(DATA.name)) else None
+    return recipe._replace(
+        inputs=[
+            *recipe.inputs,
+            earlier and earlier.key,
+            limits and [limits.max_prompt_tokens, limits.max_reply_tokens],
+        ],
+        fields=recipe.fields | {"earlier_run": earlier, "pair_limits": limits},
+        reads={**recipe.reads, **({earlier.run: TRAIN.watched} if earlier else {})},
+    )
 
 
 def _serve(launch: Planner, args: ServeArgs) -> Recipe:
@@ -50,7 +87,8 @@ def _serve(launch: Planner, args: ServeArgs) -> Recipe:
 def _own(launch: Planner, args: JobArgs) -> Recipe:
     runs = {name: (stage.job.output, stage.kind, launch.keys[name]) for name, stage in launch.stages.items()}
     if adapter := launch.adapter:  # With a pinned adapter, a job that follows training gets that one.
-        runs[TRAIN.name] = adapter.run, TRAIN, adapter.run.rpartition("/")[2]
+        runs[TRAIN.name] = adapter.run, TRAIN, adapter.key
+        runs.setdefault(SFT.name, runs[TRAIN.name])
     followed = {name: runs[name] for name in args.after if name in runs}
     keys = {name: name in runs and runs[name][2] for name in args.after}
     inputs = {name: f"{run}/{kind.product}" for name, (run, kind, _) in followed.items() if kind.product}
@@ -112,17 +150,45 @@ DATA = StageKind(
     bulky=("samplePrompts",),
     summary=summaries.of_data,
 )
+_CONVERSATIONS = StageKind(
+    "conversations",
+    jobs.ConversationsJob,
+    _conversations,
+    not_in_key=frozenset({"source"}),
+    defaults_in_key=True,
+    own_settings=lambda args: args.conversations,
+    product=jobs.CONVERSATIONS_FOLDER,
+)
+SFT = StageKind(
+    "sft",
+    jobs.SftJob,
+    _sft,
+    not_in_key=frozenset({"pool", "source", "checkpoint_every_steps"}),
+    defaults_in_key=True,
+    follows=("data",),  # So that faulty pairs are found before any accelerator is paid for.
+    prepared_by=_CONVERSATIONS,
+    product=jobs.ADAPTER_FOLDER,
+    watched=(jobs.ADAPTER_FOLDER,),
+    claim=claim_for_model,
+    layout="train",
+    rehearsal_limits={
+        **{"max_conversations": 2000, "max_tokens": 384, "max_held_out_conversations": 12},
+        **{"batch_size": 4, "max_steps": 10, "checkpoint_every_steps": 5},
+    },
+    bulky=("curves", "samplePrompts"),
+    summary=summaries.of_sft,
+)
 TRAIN = StageKind(
     "train",
     jobs.TrainJob,
     _train,
-    not_in_key=frozenset({"pool", "checkpoint_every_steps"}),  # Any pool gives the same losses.
+    not_in_key=frozenset({"pool", "checkpoint_every_steps", "start_from"}),  # Any pool gives the same losses.
     defaults_in_key=True,
-    follows=("data",),
+    follows=("data", "sft"),
     requires=lambda args: ("data",),
+    trials=lambda args: args.trials,
     product=jobs.ADAPTER_FOLDER,
     watched=(jobs.ADAPTER_FOLDER,),
-    makes_adapter=True,
     claim=claim_for_model,
     layout="train",
     rehearsal_limits={"batch_size": 4, "max_steps": 10, "checkpoint_every_steps": 5, "max_held_out_pairs": 12},
@@ -136,7 +202,7 @@ PREDICT = StageKind(
     not_in_key=frozenset({"pool", "source"}),
     defaults_in_key=True,
     follows=("train",),
-    requires=lambda args: () if args.source else ("data",),
+    requires=lambda args: () if args.source else (HELD_OUT,),
     product=jobs.PREDICTIONS_FILE,
     watched=(jobs.PREDICTIONS_FILE,),
     claim=_claim_to_predict,
@@ -144,6 +210,15 @@ PREDICT = StageKind(
     rehearsal_limits={"max_prompts": 8, "max_prompt_tokens": 96, "max_reply_tokens": 32},
     bulky=("samples",),
     summary=summaries.of_predictions,
+)
+EVALUATE = PREDICT._replace(
+    name="evaluate",
+    job=jobs.EvaluateJob,
+    recipe=_evaluate,
+    not_in_key=frozenset({"pool", "source", "against", "gate"}),
+    unmet=EvaluateArgs.unmet,
+    rehearsal_limits={**PREDICT.rehearsal_limits, "max_prompts": 12},
+    summary=summaries.of_evaluation,
 )
 SERVE = StageKind(
     "serve",
@@ -153,7 +228,7 @@ SERVE = StageKind(
         {"yield_to_jobs", "expose", "tls", "adapter", "adapters", "canary_percent", "min_accuracy", "max_accuracy_drop"}
     ),
     defaults_in_key=True,
-    follows=("predict",),
+    follows=("predict", "evaluate"),
     is_service=True,
     claim=_claim_to_serve,
     pool_problems=_serving_problems,
@@ -186,4 +261,4 @@ OWN = StageKind(
     claim=lambda args, pool: pool.claim_growing(),
     writes_to_mounts=True,
 )
-KINDS = {kind.name: kind for kind in (DATA, TRAIN, PREDICT, SERVE, RLLIB)}
+KINDS = {kind.name: kind for kind in (DATA, SFT, TRAIN, PREDICT, EVALUATE, SERVE, RLLIB)}

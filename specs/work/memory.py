@@ -6,7 +6,8 @@ from ..hardware.chips import Chip, Shape
 from ..hardware.pool import Pool
 from .architecture import Architecture
 from .jobs import adapter_slots, service_rank
-from .settings import DataArgs, PredictArgs, TrainArgs
+from .settings import PredictArgs, ServeArgs
+from .tuning import SftArgs, TrainArgs, Tuning
 from .workloads import Workloads
 
 GIB, BFLOAT16, FLOAT32 = 2**30, 2, 4
@@ -75,7 +76,7 @@ class Sizing:
     def __init__(self, model: Architecture, workloads: Workloads) -> None:
         self._model, self._workloads, self._kinds = model, workloads, workloads.kinds
         # A pinned run's rank is in its record. It is taken to be the default.
-        rank = (workloads.train or TrainArgs()).lora_rank if workloads.has_adapter else 0
+        rank = (workloads.sft or workloads.train or Tuning()).highest_rank if workloads.has_adapter else 0
         sides = 7 * model.width + 2 * (model.heads + model.kv_heads) * model.head_width + 3 * model.mlp_width
         self._adapter_values = rank * model.layers * sides
         named = len(workloads.serve.adapters or ()) if workloads.serve else 0
@@ -88,7 +89,7 @@ class Sizing:
     def need(self, stage: str, chips: Chips) -> Need:
         is_vllm = (layout := self.layout(stage)) == "serve" and chips.runs_vllm
         size = self._vllm if is_vllm else {"train": self._train, "predict": self._predict, "serve": self._serve}[layout]
-        split, fixed, working = size(chips)
+        split, fixed, working = size(chips, self._workloads.declared[stage])
         room = chips.chip.memory_gib * _VLLM_SHARE if is_vllm else chips.chip.usable_gib
         indivisible = self._model.indivisible_by(split) if is_vllm else None
         unit = "device" if chips.chip.devices > 1 else "chip"
@@ -104,28 +105,26 @@ class Sizing:
             return False
         return all(self.need(stage, chips).is_roomy for stage in stages)
 
-    def _train(self, chips: Chips) -> tuple[int, float, float]:
-        model, data = self._model, self._workloads.data or DataArgs(source="none")
+    def _train(self, chips: Chips, args: SftArgs | TrainArgs) -> tuple[int, float, float]:
+        model, (tokens, targets) = self._model, args.row_size(self._workloads.data)
         fsdp, tp = model.mesh_shape(chips.devices)
         # Every matrix is split over `fsdp` by the model's width, and is copied if that does not divide.
         split = tp * (1 if model.width % fsdp else fsdp)
         # Each chip holds all of the adapter, its gradient and Adam's two moments.
         fixed = self._weights / split + 4 * FLOAT32 * self._adapter_values
-        # A pass gives each group of `tp` chips one row, which holds a prompt and both replies.
-        tokens = data.max_prompt_tokens + 2 * data.max_reply_tokens
-        scores = 3 * FLOAT32 * (2 * data.max_reply_tokens * model.vocabulary + model.heads * tokens**2)
+        # A pass gives each group of `tp` chips one row.
+        scores = 3 * FLOAT32 * (targets * model.vocabulary + model.heads * tokens**2)
         layers = BFLOAT16 * tokens * (model.layers * model.width + 8 * model.mlp_width)
         gathered = 2 * self._weights / model.layers
         return split, fixed, (scores + layers + gathered) / tp + 2 * FLOAT32 * self._adapter_values
 
-    def _predict(self, chips: Chips) -> tuple[int, float, float]:
-        predict = self._workloads.predict or PredictArgs()
+    def _predict(self, chips: Chips, predict: PredictArgs) -> tuple[int, float, float]:
         tokens = predict.max_prompt_tokens + predict.max_reply_tokens
         used = self._model.chips_to_predict(chips.per_host, chips.chip.usable_gib * chips.chip.devices)
         return self._engine(used * chips.chip.devices, predict.batch_size, tokens)
 
-    def _serve(self, chips: Chips) -> tuple[int, float, float]:
-        return self._engine(chips.per_host, _OWN_SERVER_BATCH, self._served_tokens)
+    def _serve(self, chips: Chips, serve: ServeArgs) -> tuple[int, float, float]:
+        return self._engine(chips.per_host, _OWN_SERVER_BATCH, serve.max_model_tokens)
 
     def _engine(self, devices: int, rows: int, tokens: int) -> tuple[int, float, float]:
         """Estimate our own engine's memory. It uses one host, and its cache grows with the texts, to a power of two."""
@@ -134,20 +133,16 @@ class Sizing:
         cache = rows * positions * self._cache_bytes(model.kv_heads // split, model.head_width)
         return split, self._weights / split + FLOAT32 * self._adapter_values, cache
 
-    def _vllm(self, chips: Chips) -> tuple[int, float, float]:
+    def _vllm(self, chips: Chips, serve: ServeArgs) -> tuple[int, float, float]:
         """Estimate vLLM's memory. It does not start without cache for one request of the maximum length."""
         model = self._model
         split, width = model.tensor_parallelism(chips.per_host), model.head_width
         if chips.chip.platform == "tpu":
             split = model.devices_to_serve(chips.devices, has_adapter=bool(self._adapter_values))
             width = 64 if width == 64 else -(-width // 128) * 128
-        request = self._served_tokens * self._cache_bytes(max(1, model.kv_heads // split), width)
+        tokens = min(serve.max_model_tokens, model.max_positions)
+        request = tokens * self._cache_bytes(max(1, model.kv_heads // split), width)
         return split, self._weights / split + request, BFLOAT16 * self._slot_values + 3 * request
-
-    @property
-    def _served_tokens(self) -> int:
-        assert self._workloads.serve
-        return min(self._workloads.serve.max_model_tokens, self._model.max_positions)
 
     def _cache_bytes(self, kv_heads: int, head_width: int) -> int:
         """Return the size of one token's keys and values."""

@@ -1,17 +1,17 @@
-"""Settings of the stages that use a model: which data, and how to tune, predict and serve."""
+"""Settings of the stages that use a model: which data to read, and how to predict and serve."""
 
 import contextlib
 import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from ..base import Count, Integer, Number, Positive, Spec, Text, one_or_list
+from ..base import Count, Number, Positive, Spec, Text, one_or_list
 from ..errors import Problem, show
-from .columns import DataColumns
+from .columns import ConversationColumns, DataColumns
 from .model_table import with_owner
 from .service_settings import NamedRuns, Replicas, ReplicasSetting, RunName, Tls
 
@@ -72,30 +72,26 @@ class SavedAs(NamedTuple):
 DETECTED = SavedAs()
 
 
-class DataArgs(Spec):
+class SourceArgs(Spec):
+    """Where training data is, and how to read it."""
+
+    USUAL_SPLIT: ClassVar[str]
+    """What Hub datasets call the split that has this kind of data."""
+
     source: Text
     """A Hub dataset (`owner/name`), a file, a folder or `gs://`. Paths start at the project's folder. Write a folder
     `a/b` as `./a/b`."""
     split: Text | None = None
-    """Which files of a dataset or folder to read. Default: `train_prefs`, or else `train`, or else all."""
-    columns: DataColumns | None = None
-    """Where each part of a pair is, as a column's name or a path into one, such as `answers.0.text`. What is left out
-    is detected."""
+    """Which files of a dataset or folder to read. Default: [the training split](formats.md#the-training-split)."""
     encoding: Encoding | None = None
     """The encoding of text files, as `utf-8`, `cp1252` or `shift_jis`. Default: detected."""
     sheet: Text | None = None
     """The sheet to read of each Excel workbook. Default: every visible one that holds training data."""
     held_out_fraction: Annotated[Number, Field(gt=0, le=0.5)] = 0.02
-    """The share of prompts kept out of training, to measure accuracy on. At least one prompt is kept out."""
-    max_pairs: Count | None = None
-    """Read no more rows than this. Default: all."""
-    max_prompt_tokens: Annotated[Count, Field(ge=16, le=131072)] = 512
-    """The most tokens in a prompt. A longer one keeps its start token and its end."""
-    max_reply_tokens: Annotated[Count, Field(ge=2, le=131072)] = 512
-    """The most tokens in a reply. A longer one keeps its start, and does not get the end-of-turn token."""
+    """The share of prompts kept out of training, to measure the result on. At least one prompt is kept out."""
     thinking: bool | None = None
-    """Switch the model's thinking on or off, if its chat template has a switch, as Qwen3's does. `predict` and `serve`
-    follow this. Default: the template's own."""
+    """Switch the model's thinking on or off, if its chat template has a switch, as Qwen3's does. Later stages follow
+    this. Default: the template's own."""
 
     _source = field_validator("source")(check_source)
 
@@ -103,59 +99,47 @@ class DataArgs(Spec):
     def saved_as(self) -> SavedAs:
         return SavedAs(self.encoding, self.sheet)
 
+    @property
+    def max_rows(self) -> int | None:
+        raise NotImplementedError
 
-class TrainArgs(Spec):
-    pool: PoolNames | None = None
-    """A pool from `tpuSlices`, `nodePools`, `a4xMaxPools` or `slurm.nodesets`, or a list to [fall back](fallback.md)
-    through, best first. Default: the stack's only pool."""
-    learning_rate: Annotated[Positive, Field(le=1)] = 2e-5
-    """AdamW's highest learning rate. Gradients are clipped to norm 1."""
-    schedule: Literal["linear", "cosine"] | None = None
-    """How the learning rate falls to zero. Default: `linear`."""
-    warmup_fraction: Annotated[Number, Field(ge=0, lt=1)] | None = None
-    """The share of the steps in which the learning rate first rises from zero. Default: 0."""
-    loss: Literal["dpo", "dpoNll", "normalized", "ipo", "simpo"] | None = None
-    """The [loss](workloads.md#losses). Default: `dpo`."""
-    beta: Positive = 0.1
-    """The loss's beta. In DPO, a higher one holds the model closer to its base. `normalized` and `simpo` usually need
-    2 or more."""
-    nll_weight: Positive | None = None
-    """For `dpoNll`: the weight of the chosen replies' negative log-likelihood. Default: 1."""
-    simpo_gamma: Annotated[Number, Field(ge=0)] | None = None
-    """For `simpo`: the margin by which a chosen reply's reward should lead. Default: 0.5."""
-    batch_size: Annotated[Count, Field(le=65536)] = 16
-    """The number of pairs in a step, over all chips."""
-    epochs: Annotated[Count, Field(le=1000)] = 1
-    """The number of passes over the pairs."""
-    max_steps: Count | None = None
-    """Stop after this many steps, if the epochs have not ended first."""
-    lora_rank: Annotated[Count, Field(le=512)] = 16
-    """The rank of the LoRA adapter, which is on all seven projections."""
-    lora_alpha: Positive = 32.0
-    """The adapter's update is scaled by this over `loraRank`."""
-    seed: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
-    """The seed for the order of the pairs and the adapter's initial weights."""
-    checkpoint_every_steps: Count = 50
-    """The number of steps between checkpoints. The newest two are kept."""
-    max_held_out_pairs: Count = 2048
-    """Accuracy is measured on no more pairs than this."""
 
-    @field_validator("schedule", "warmup_fraction", "loss")
-    @classmethod
-    def _unset_default(cls, value: object) -> object:
-        """Return None for a default that is written out, so that writing it does not change the run's key."""
-        return None if value in ("linear", 0, "dpo") else value
+class DataArgs(SourceArgs):
+    USUAL_SPLIT = "train_prefs"
 
-    @field_validator("nll_weight", "simpo_gamma")
-    @classmethod
-    def _check_loss(cls, value: float | None, info: ValidationInfo) -> float | None:
-        owner = {"nll_weight": "dpoNll", "simpo_gamma": "simpo"}[str(info.field_name)]
-        if value is not None and (loss := info.data.get("loss", owner)) != owner:
-            raise ValueError(f"has no effect on the loss {loss or 'dpo'}; set loss to {owner}, or remove this")
-        return value
+    columns: DataColumns | None = None
+    """Where each part of a pair is, as a column's name or a path into one, such as `answers.0.text`. What is left out
+    is detected."""
+    max_pairs: Count | None = None
+    """Read no more rows than this. Default: all."""
+    max_prompt_tokens: Annotated[Count, Field(ge=16, le=131072)] = 512
+    """The most tokens in a prompt. A longer one keeps its start token and its end."""
+    max_reply_tokens: Annotated[Count, Field(ge=2, le=131072)] = 512
+    """The most tokens in a reply. A longer one keeps its start, and does not get the end-of-turn token."""
+
+    @property
+    def max_rows(self) -> int | None:
+        return self.max_pairs
+
+
+class ConversationArgs(SourceArgs):
+    USUAL_SPLIT = "train_sft"
+
+    columns: ConversationColumns | None = None
+    """Where each part of a conversation is, as a column's name or a path into one. What is left out is detected."""
+    max_conversations: Count | None = None
+    """Read no more rows than this. Default: all."""
+    max_tokens: Annotated[Count, Field(ge=16, le=131072)] = 2048
+    """The most tokens in a conversation. A longer one keeps its start."""
+
+    @property
+    def max_rows(self) -> int | None:
+        return self.max_conversations
 
 
 class PredictArgs(Spec):
+    TO_SHORTEN: ClassVar[str] = "lower predict.batchSize"
+
     pool: PoolNames | None = None
     """A pool from `tpuSlices`, `nodePools`, `a4xMaxPools` or `slurm.nodesets`, or a list to [fall back](fallback.md)
     through, best first. Default: the stack's only pool."""
@@ -189,6 +173,8 @@ class PredictArgs(Spec):
 
 
 class ServeArgs(Spec):
+    TO_SHORTEN: ClassVar[str] = "lower serve.maxModelTokens"
+
     pool: PoolNames | None = None
     """A pool from `tpuSlices`, `nodePools`, `a4xMaxPools` or `slurm.nodesets`, or a list to [fall back](fallback.md)
     through, best first. Default: the stack's only pool."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..errors import InputError, Problem
-from .settings import DATA_SUFFIXES
+from .settings import DATA_SUFFIXES, DataArgs
 from .splits import choose_split, words
 
 _NAMES_SHOWN = 50
@@ -38,7 +38,7 @@ class Choice(NamedTuple):
     """Notes for the user: what was left out and why, and what seems to be missing."""
 
 
-def choose_files(names: Iterable[str], split: str | None, source: str) -> Choice:
+def choose_files(names: Iterable[str], split: str | None, source: str, usual: str = DataArgs.USUAL_SPLIT) -> Choice:
     """Return the files to read, and notes on the rest. Raise InputError if there is none to read.
 
     `names` are relative to the dataset's root, with forward slashes. Choosing again among the chosen files gives the
@@ -48,7 +48,7 @@ def choose_files(names: Iterable[str], split: str | None, source: str) -> Choice
     left_out = {name: reason for name in names if (reason := _why_not_data(name))}
     data = [name for name in names if name not in left_out]
     left_out |= dict.fromkeys(_side_files(data), _SIDE_FILE)
-    files, other_splits = choose_split([name for name in data if name not in left_out], split)
+    files, other_splits = choose_split([name for name in data if name not in left_out], split, usual)
     left_out |= other_splits | _copies(files)
     files = [name for name in files if name not in left_out]
     notes = [*_left_out_notes(left_out), *_shard_notes(files)]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 
-_DEFAULT_SPLITS = ("train_prefs", "train")
 _ENDING = "(s|ing)?(set|data|daten|split|集)?"
 _TRAINING = re.compile(rf"(train|训练){_ENDING}")
 _HELD_OUT = re.compile(
@@ -17,10 +16,10 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(h[eo]ld)[-_ ]out", r"\1out", spaced))
 
 
-def choose_split(names: list[str], split: str | None) -> tuple[list[str], dict[str, str]]:
+def choose_split(names: list[str], split: str | None, usual: str = "train_prefs") -> tuple[list[str], dict[str, str]]:
     """Return the names in `split`, and the reason for leaving out each of the others. The split may be empty.
 
-    By default that is `train_prefs`, or else `train`, or else all that is no test or validation split.
+    By default that is `usual`, or else `train`, or else all that is no test or validation split.
     """
     wants_held_out = bool(split and _marks(split)[-1:] == [False])
     held_out = set() if wants_held_out else {name for name in names if _marks(name)[-1:] == [False]}
@@ -30,7 +29,7 @@ def choose_split(names: list[str], split: str | None) -> tuple[list[str], dict[s
         rules = [_hub_rule(split), lambda name: _phrase(split) in _phrase(name) and not re.search(r"-\d+-of-\d", name)]
     else:
         # Beside a test split, a file that is named for neither may hold both, as `all.jsonl` does.
-        rules = [*map(_hub_rule, _DEFAULT_SPLITS), lambda name: bool(held_out and _marks(name)), lambda _: True]
+        rules = [_hub_rule(usual), _hub_rule("train"), lambda name: bool(held_out and _marks(name)), lambda _: True]
     chosen = next(filter(None, ([*filter(rule, usable)] for rule in rules)), [])
     # `test/train.jsonl` is a test split too, unless all the training files are in such folders.
     if not wants_held_out and (plain := [name for name in chosen if all(_marks(name))]):

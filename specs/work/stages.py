@@ -2,18 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+from pydantic.alias_generators import to_camel
 
 from .. import storage
 from ..base import Spec, listed
 from ..errors import Problem
 from ..hardware.offers import Offer
 from ..hardware.pool import Claim, Hosts, Pool
-from .jobs import TOKENS_VERSION, Adapter, Backend, Dataset, EarlierPairs, Job, JobPool, Model, ModelJob, Try
+from .jobs import TOKENS_VERSION, Adapter, Backend, Dataset, EarlierPairs, Job, JobPool, Model, ModelJob, Try, TuneJob
 
 RECORD_FILE = "record.json"
+_SWEEPS_FOLDER = "sweep"
 
 Reads = Mapping[str, tuple[str, ...]]
 """Paths inside runs, by each run's folder."""
@@ -48,13 +51,20 @@ class StageKind(NamedTuple):
     """The kinds that come before it, in a stack that has them."""
     requires: Callable[[Any], tuple[str, ...]] = lambda args: ()
     """Returns the kinds whose results its recipe reads. A stack that lacks one is refused."""
+    prepared_by: "StageKind | None" = None
+    """The kind of a run that comes first, as part of the same stage. It needs no pool, so no accelerator waits."""
+    own_settings: Callable[[Any], Spec] = lambda args: args
+    """Returns the part of a stage's settings that this kind takes."""
+    trials: Callable[[Any], Sequence[Spec]] = lambda args: ()
+    """Returns the settings of each run, if the stage is a sweep."""
+    unmet: Callable[[Any, dict[str, Any]], Iterable[str]] = lambda args, result: ()
+    """Yields each reason that a result, given the settings, ends the launch."""
     product: str | None = None
     """The path in its run that later stages are given."""
     needs_product: bool = True
     """Whether a run without its product counts as unfinished."""
     watched: tuple[str, ...] = ()
     """The paths in its run whose change makes later stages run again."""
-    makes_adapter: bool = False
     is_service: bool = False
     claim: Callable[[Any, Pool], Claim] | None = None
     """Returns what the stage takes of its pool. None for a kind that names no pool, and runs on Ray's head."""
@@ -77,6 +87,10 @@ class StageKind(NamedTuple):
     def uses_model(self) -> bool:
         return issubclass(self.job, ModelJob)
 
+    @property
+    def makes_adapter(self) -> bool:
+        return issubclass(self.job, TuneJob)
+
     def command(self, folder: str) -> list[str]:
         """Return the command that runs the job whose files are in `folder`."""
         return ["python", "-m", f"sliceyard.workloads.{self.name}", folder]
@@ -96,6 +110,21 @@ class Stage(NamedTuple):
     """The offer of its pool to run on. Default: the first."""
     tried: tuple[Try, ...] = ()
     """The offers that it has left for this one."""
+    preparation: "Stage | None" = None
+    """The run of its kind's `prepared_by`."""
+    trials: "tuple[Stage, ...]" = ()
+    """The runs of a sweep. Its own job only trains those that are not finished."""
+
+    @property
+    def runs(self) -> "tuple[Stage, ...]":
+        """List the runs that hold its results."""
+        return self.trials or (self,)
+
+    def title_of(self, run: "Stage") -> str:
+        """Return the settings that set one of its runs apart from the others, as `learningRate=1e-05, beta=0.1`."""
+        others = [it.job.settings for it in self.runs]
+        varied = [(name, it) for name, it in run.job.settings if any(getattr(other, name) != it for other in others)]
+        return ", ".join(f"{to_camel(name)}={'default' if it is None else it}" for name, it in varied) or "the only one"
 
     @property
     def key(self) -> str:
@@ -142,9 +171,14 @@ class Planner:
     ray_version: Callable[[str], str]
     """Returns the Ray version of the named image."""
     model: Model | None = None
-    dataset: Dataset | None = None
-    prompts: str | None = None
-    """A hash of the file to predict for."""
+    datasets: Mapping[str, Dataset] = field(default_factory=dict)
+    """The training data of each stage that reads some, by the stage's name."""
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    """A hash of each file of prompts, by its location."""
+    runs: Mapping[str, Adapter] = field(default_factory=dict)
+    """The adapters of the earlier runs to start from or to compare with, by the names that the settings give."""
+    best: str | None = None
+    """The key of a sweep's best trial. Until that is known, later stages are planned on the first."""
     adapter: Adapter | None = None
     """The adapter of the pinned run, or of the last stage that makes one."""
     adapters: dict[str, Adapter] | None = None
@@ -159,8 +193,26 @@ class Planner:
     keys: dict[str, str] = field(default_factory=dict)
     """The key that stands for each stage in the keys of later ones."""
 
+    preparation: Stage | None = None
+    """The preparation of the stage that is being planned."""
+
     def add(self, name: str, kind: StageKind, settings: Spec) -> None:
-        """Plan one stage. A setting at None is left out of its key, so that new settings change no key."""
+        """Plan one stage, with its preparation and its trials if it has any."""
+        first = kind.prepared_by
+        self.preparation = first and self._plan(name, first, first.own_settings(settings), first.name)
+        trials = tuple(self._plan(name, kind, it, name) for it in kind.trials(settings))
+        if trials:
+            run = next((it for it in trials if it.key == self.best), trials[0])
+            folder = run_folder(self.root, _SWEEPS_FOLDER, _hashed(" ".join(it.key for it in trials)))
+            self.keys[name], stage = run.key, run.with_job(output=folder)
+        else:
+            stage = run = self._plan(name, kind, settings, name)
+        self.stages[name] = stage._replace(preparation=self.preparation, trials=trials)
+        if isinstance(run.job, TuneJob):
+            self.adapter = run.job.product
+
+    def _plan(self, name: str, kind: StageKind, settings: Spec, folder: str) -> Stage:
+        """Return one run. A setting at None is left out of its key, so that new settings change no key."""
         recipe, model = kind.recipe(self, settings), self.model if kind.uses_model else None
         decisive = settings.model_dump(
             mode="json", exclude={*kind.not_in_key}, exclude_none=True, exclude_defaults=not kind.defaults_in_key
@@ -176,10 +228,8 @@ class Planner:
         fields = {key: it for key, it in common.items() if key in kind.job.model_fields} | recipe.fields
         if recipe.lasts_while:
             fields["service"] = _hashed(json.dumps([*identity[:4], recipe.lasts_while, recipe.inputs], sort_keys=True))
-        job: Any = kind.job.model_validate({"output": run_folder(self.root, name, key), "settings": settings, **fields})
-        self.stages[name] = Stage(name, kind, job, recipe.reads)
-        if kind.makes_adapter:
-            self.adapter = Adapter.of_run(job.output, job.settings.lora_rank, job.thinking, TOKENS_VERSION)
+        job = kind.job.model_validate({"output": run_folder(self.root, folder, key), "settings": settings, **fields})
+        return Stage(name, kind, job, recipe.reads)
 
 
 def second_key(data_key: str) -> str:

@@ -1,5 +1,6 @@
 """The lines that a launch prints of each kind of result."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ..clock import since
@@ -13,20 +14,86 @@ def drops(counts: dict[str, int]) -> str:
 
 
 def of_data(result: Result) -> list[str]:
+    return _of_rows(f"{result['trainPairs']} pairs to train on and {result['heldOutPairs']} held out", result)
+
+
+def _of_rows(counts: str, result: Result) -> list[str]:
     return [
-        f"{result['trainPairs']} pairs to train on and {result['heldOutPairs']} held out ({result['layout']})",
+        f"{counts} ({result['layout']})",
         f"dropped: {drops(result['dropped'])}; truncated: {drops(result['truncated'])}",
         *result["dropExamples"],
     ]
 
 
+def of_sft(result: Result) -> list[str]:
+    counts = f"{result['trainConversations']} conversations to train on and {result['heldOutConversations']} held out"
+    return [
+        *_of_rows(counts, result),
+        _of_losses(result),
+        f"held-out loss: {result['baseHeldOutLoss']:.4f} -> {result['heldOutLoss']:.4f}",
+        *_of_files(result),
+    ]
+
+
 def of_training(result: Result) -> list[str]:
     return [
-        f"loss {result['losses'][0]:.4f} -> {result['losses'][-1]:.4f} in {result['steps']} steps",
+        *map(_of_trial, result.get("trials", ())),
+        _of_losses(result),
         f"held-out reward accuracy: {accuracy.describe(result['heldOutAccuracy'], result['heldOutPairs'])}",
         *filter(None, [accuracy.caution(result["heldOutPairs"])]),
-        *(f"{name}: {result[name]}" for name in ("adapter", "report") if name in result),
+        *_of_files(result),
     ]
+
+
+def _of_trial(trial: Result) -> str:
+    ending = trial.get("error") or accuracy.describe(trial["heldOutAccuracy"], trial["heldOutPairs"])
+    return f"run {trial['run']} ({trial['title']}): {ending}" + ", the best" * trial["isBest"]
+
+
+def _of_losses(result: Result) -> str:
+    return f"loss {result['losses'][0]:.4f} -> {result['losses'][-1]:.4f} in {result['steps']} steps"
+
+
+def _of_files(result: Result) -> list[str]:
+    return [f"{name}: {result[name]}" for name in ("adapter", "report") if name in result]
+
+
+def of_evaluation(result: Result) -> list[str]:
+    names = [*result["models"]]
+    figures = (
+        f"{title}: {', '.join(f'{name} {cell}' for name, cell in zip(names, cells, strict=True) if cell)}"
+        for title, *cells in evaluation_figures(result)
+    )
+    counts = f"{result['prompts']} prompts, {result['unreadable']} of them unreadable: {result['predictions']}"
+    return [counts, *figures, *evaluation_verdicts(result)]
+
+
+def evaluation_figures(result: Result) -> list[list[str]]:
+    """Return a row for each figure that was measured: its title, and then a cell for each model."""
+    shares = {"exactMatch": "exact match", "pattern": "pattern", "validJson": "valid JSON", "cutOff": "cut off"}
+    formats: dict[str, tuple[str, Callable[[float], str]]] = {
+        "accuracy": ("reward accuracy", lambda it: accuracy.describe(it, result["pairs"])),
+        **{key: (title, "{:.0%}".format) for key, title in shares.items()},
+        "meanTokens": ("mean tokens", "{:.1f}".format),
+    }
+    models = result["models"].values()
+    rows = [[title, *(show(it[key]) if key in it else "" for it in models)] for key, (title, show) in formats.items()]
+    return [row for row in rows if any(row[1:])]
+
+
+def evaluation_verdicts(result: Result) -> list[str]:
+    """Return the sentences that say how far the figures can be trusted, and what the judge found."""
+    lines = [f"earlier is run {result['earlierRun']}"] if "earlierRun" in result else []
+    if pairs := result["pairs"]:
+        lines.append(f'"the longer reply wins" is right on {accuracy.describe(result["longerWins"], pairs)}')
+    if test := result.get("signTest"):
+        counts = f"better on {test['better']} prompts and worse on {test['worse']}"
+        lines.append(f"by reward, tuned against earlier is {counts} (sign test, p = {test['p']:.2g})")
+    for name, it in result.get("judge", {}).items():
+        counts = f"{it['wins']} won, {it['losses']} lost, {it['ties']} tied, {it['unparsed']} with no verdict"
+        rates = f"win rate {it['winRate']:.0%}, or {it['lengthControlled']:.0%} at equal length"
+        lines.append(f"judge, tuned against {name}: {counts}; {rates} (sign test, p = {it['p']:.2g})")
+    return lines
 
 
 def of_predictions(result: Result) -> list[str]:

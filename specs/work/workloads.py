@@ -1,21 +1,25 @@
 """A stack's `workloads` section: its stages, their order, and what they need of each other."""
 
 import graphlib
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, field_validator
+from pydantic.alias_generators import to_camel
 
 from ..base import Count, Positive, Spec, Text, listed
 from ..errors import Problem, show, suggest
 from ..hardware.pool import SYSTEM_POOL, Claim, Pool
-from .kinds import DATA, KINDS, OWN, SERVE
+from .evaluation import EvaluateArgs
+from .kinds import DATA, HELD_OUT, KINDS, OWN, SERVE, SFT
 from .own_work import JobArgs, RllibArgs
 from .service_settings import Tls
-from .settings import BUCKET_URL, DataArgs, PredictArgs, ServeArgs, TrainArgs, check_source
+from .settings import BUCKET_URL, DataArgs, PredictArgs, ServeArgs, SourceArgs, check_source
 from .stages import StageKind
+from .tuning import SftArgs, TrainArgs
 
 _OFFER_WAIT_MINUTES = 15
+A = TypeVar("A", bound=Spec)
 
 
 class HeadSize(Spec):
@@ -33,10 +37,14 @@ class Workloads(Spec):
     """The key of the bucket that holds the runs. Default: the stack's only bucket."""
     data: DataArgs | None = None
     """Prepare preference pairs."""
+    sft: SftArgs | None = None
+    """Tune a LoRA adapter on the assistant's turns of conversations."""
     train: TrainArgs | None = None
-    """Tune a LoRA adapter on the pairs with DPO."""
+    """Tune a LoRA adapter on the pairs with DPO. It starts from the adapter of `sft`, if there is one."""
     predict: PredictArgs | None = None
     """Write the base and the tuned model's replies to many prompts."""
+    evaluate: EvaluateArgs | None = None
+    """Compare the tuned model with the base model and an earlier run, and keep a bad one from being served."""
     serve: ServeArgs | None = None
     """Serve both models behind an OpenAI API."""
     rllib: RllibArgs | None = None
@@ -74,9 +82,18 @@ class Workloads(Spec):
 
     @property
     def source_buckets(self) -> list[str]:
-        """List the buckets that the model, the pairs and the prompts are read from."""
+        """List the buckets that the model, the training data and the prompts are read from."""
         sources = (self.model, *(getattr(args, "source", None) for args in self.declared.values()))
         return sorted({found[1] for source in sources if source and (found := BUCKET_URL.match(source))})
+
+    def having(self, settings: type[A]) -> dict[str, A]:
+        """Return the settings of the declared stages that are of this class, by each stage's name."""
+        return {name: args for name, args in self.declared.items() if isinstance(args, settings)}
+
+    @property
+    def sources(self) -> dict[str, SourceArgs]:
+        """Return the settings of each stage that runs and reads training data."""
+        return {name: args for name, args in self.having(SourceArgs).items() if name in self.stages}
 
     @property
     def has_tuned(self) -> bool:
@@ -103,13 +120,17 @@ class Workloads(Spec):
         """List the stages that run, in order. With a pinned adapter, nothing is trained, nor data prepared for that."""
         kinds = self.kinds
         unneeded = [name for name, kind in kinds.items() if kind.makes_adapter and self.pinned_run]
-        required = (kind.requires(self.declared[name]) for name, kind in kinds.items() if name not in unneeded)
-        if self.pinned_run and not any(DATA.name in it for it in required):
+        unneeded += [SFT.name] if self.sft and self.train and self.train.start_from else []
+        if self.pinned_run and not any(DATA.name in self._requires(name) for name in kinds if name not in unneeded):
             unneeded.append(DATA.name)
         # The service keeps its machines, so it starts as late as it can.
         waits = {stage: self.needs(stage) for stage in kinds if stage not in unneeded}
         last = [stage for stage in waits if SERVE.name in (stage, *waits[stage])]
         return sorted(waits, key=lambda it: (it in last, not kinds[it].uses_model, len(waits[it])))
+
+    def _requires(self, stage: str) -> list[str]:
+        held_out = SFT.name if self.sft and not self.data else DATA.name
+        return [held_out if it == HELD_OUT else it for it in self.kinds[stage].requires(self.declared[stage])]
 
     @property
     def uses_model(self) -> bool:
@@ -120,10 +141,15 @@ class Workloads(Spec):
         found, unseen, jobs = set(), [stage], self.jobs or {}
         while unseen:
             name = unseen.pop()
-            before = jobs[name].after if name in jobs else KINDS.get(name, OWN).follows
+            before = jobs[name].after if name in jobs else self._follows(name)
             unseen += set(before) - found
             found.update(before)
         return found
+
+    def _follows(self, kind: str) -> set[str]:
+        """Return the kinds before this one. A user's job that has the name of one does not take its place."""
+        before = KINDS.get(kind, OWN).follows
+        return {it for name in before for it in (self._follows(name) if name in (self.jobs or {}) else [name])}
 
     def path_of(self, stage: str) -> str:
         return f"jobs.{stage}" if stage in (self.jobs or {}) else stage
@@ -148,18 +174,14 @@ class Workloads(Spec):
 
     def problems(self) -> Iterator[Problem]:
         """Yield a problem for each missing or circular dependency of a stage, and for settings that conflict."""
-        if self.predict and not (self.predict.source or self.data):
-            yield Problem("predict.source", "is required, since there is no `data` with a held-out split")
-        else:
-            for name, kind in self.kinds.items():
-                missing = (it for it in kind.requires(self.declared[name]) if it not in self.stages)
-                for stage in missing if name in self.stages else ():
-                    yield Problem(stage, f"must run, since `{name}` reads its result")
-        if self.predict and not self.predict.source:
-            for setting in (name for name, value in self.predict.saved_as._asdict().items() if value):
-                yield Problem(f"predict.{setting}", "applies to a file of prompts; set predict.source, or remove this")
-        for key, message in self.serve.problems(has_tuned=self.has_tuned) if self.serve else ():
-            yield Problem(f"serve.{key}", message)
+        for name in self.stages:
+            for missing in (it for it in self._requires(name) if it not in self.stages):
+                if name in self.having(PredictArgs):
+                    yield Problem(f"{name}.source", "is required, since there is no `data` with a held-out split")
+                else:
+                    yield Problem(missing, f"must run, since `{name}` reads its result")
+        for stage, own in self._own_problems():
+            yield from (Problem(f"{stage}.{key}", message) for key, message in own)
         if self.uses_model and not self.model:
             yield Problem("model", "is required")
         jobs, declared = self.jobs or {}, self.declared
@@ -174,3 +196,30 @@ class Workloads(Spec):
         except graphlib.CycleError as error:
             circle = error.args[1][::-1]
             yield Problem(f"jobs.{circle[0]}.after", f"goes in a circle ({' after '.join(circle)}); remove a link")
+
+    def _own_problems(self) -> Iterator[tuple[str, Iterable[tuple[str, str]]]]:
+        """Yield stages, each with the problems that its own settings have in this stack."""
+        for name, args in self.having(PredictArgs).items():
+            unused = [setting for setting, value in args.saved_as._asdict().items() if value and not args.source]
+            yield name, [(it, f"applies to a file of prompts; set {name}.source, or remove this") for it in unused]
+        if self.sft and self.train and not self.train.start_from:
+            yield "train", self.train.other_shapes("`sft`", self.sft.lora_rank, self.sft.lora_alpha)
+        if self.evaluate:
+            yield "evaluate", self.evaluate.problems(has_tuned=self.has_tuned, has_pairs=bool(self.data))
+        if self.serve:
+            yield "serve", self.serve.problems(has_tuned=self.has_tuned)
+            if self.sft and not (self.train or self.pinned_run):
+                limits = {"minAccuracy": self.serve.min_accuracy, "maxAccuracyDrop": self.serve.max_accuracy_drop}
+                cause = "needs the accuracy that `train` measures; to judge the result of `sft`, use evaluate.gate"
+                yield "serve", [(key, cause) for key, limit in limits.items() if limit is not None]
+
+    def warnings(self) -> Iterator[str]:
+        """Yield a warning for each setting that another one overrules."""
+        if self.pinned_run and (self.train or self.sft):
+            yield f"serve.adapter pins run {self.pinned_run}, so nothing is trained"
+        elif self.sft and self.train and self.train.start_from:
+            yield f"train.startFrom names run {self.train.start_from}, so `sft` does not run"
+        elif self.sft and self.train and self.data and self.sft.thinking != self.data.thinking:
+            yield "sft.thinking and data.thinking differ, so the two stages may end their prompts differently"
+        for name in filter(self.train.is_set, self.train.grid) if self.train else ():
+            yield f"train.{to_camel(name)} is not used, since train.sweep gives its values"

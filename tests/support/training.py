@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 from sliceyard.components import TpuV6eSliceArgs
 from sliceyard.specs.work.jobs import Adapter, Model, PredictJob, TrainJob
-from sliceyard.specs.work.settings import DataArgs, PredictArgs, TrainArgs
+from sliceyard.specs.work.settings import DataArgs, PredictArgs
+from sliceyard.specs.work.tuning import TrainArgs
 from sliceyard.workloads.data.pair import Pair
 from sliceyard.workloads.model.chat import ChatFormat
 from support.pairs import tokenize
@@ -77,7 +78,7 @@ def die_before_renaming(name):
 
 if __name__ == "__main__":
     from sliceyard.workloads.model import network
-    from sliceyard.workloads.train.dpo import tune
+    from sliceyard.workloads.train.worker import tune
 
     network._PLATFORMS_WITHOUT_LAYOUT = ()  # Activations are laid out as on accelerators.
     if len(sys.argv) > 2:

@@ -4,7 +4,7 @@ import pytest
 @pytest.fixture(scope="session")
 def trained(tiny_model, tmp_path_factory):
     """A job on one device, and its result."""
-    from sliceyard.workloads.train.dpo import tune
+    from sliceyard.workloads.train.worker import tune
     from support.training import Listener, make_job
 
     job = make_job(tiny_model, tmp_path_factory.mktemp("trained"))

@@ -16,8 +16,8 @@ from sliceyard.workloads.entry import known_cause
 from sliceyard.workloads.splits import read_split
 from sliceyard.workloads.train import driver
 from sliceyard.workloads.train.checkpoints import newest_checkpoint
-from sliceyard.workloads.train.dpo import tune
 from sliceyard.workloads.train.failures import DamagedCheckpointError, as_lasting, is_damage
+from sliceyard.workloads.train.worker import tune
 from support import releases
 from support.training import Listener
 
@@ -88,7 +88,7 @@ def test_only_a_failure_that_would_repeat_ends_training_at_once(error, words):
 @pytest.mark.parametrize("is_still_joined", [True, False])
 def test_what_a_worker_raises_once_ray_has_disconnected_it_is_no_verdict(job, monkeypatch, error, is_still_joined):
     monkeypatch.setattr("jax.distributed.is_initialized", mock.Mock(side_effect=[True, is_still_joined]))
-    monkeypatch.setattr("sliceyard.workloads.train.dpo.tune", mock.Mock(side_effect=error))
+    monkeypatch.setattr("sliceyard.workloads.train.worker.tune", mock.Mock(side_effect=error))
     monkeypatch.setattr(ray.train, "get_context", mock.Mock())
     (outcome := Path(job.output, "outcome.json")).unlink(missing_ok=True)
     with pytest.raises(type(error)):

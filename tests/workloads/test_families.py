@@ -12,7 +12,7 @@ from sliceyard.specs.work.families import FAMILIES
 from sliceyard.specs.work.jobs import Model
 from sliceyard.specs.work.weight_files import find_weights
 from sliceyard.workloads.model.engine import Engine, Reply
-from sliceyard.workloads.train.dpo import tune
+from sliceyard.workloads.train.worker import tune
 from support import networks, reference, trl_peer
 from support.model_edits import tensors_of
 from support.models import CONFIGS, PROBE, SIZES, write_model

@@ -3,10 +3,10 @@ from typing import get_args
 
 import pytest
 
-from sliceyard.specs.work.settings import TrainArgs
+from sliceyard.specs.work.tuning import TrainArgs
 from sliceyard.workloads.train.batches import Packer
-from sliceyard.workloads.train.dpo import tune
 from sliceyard.workloads.train.losses import LOSSES, learning_rates
+from sliceyard.workloads.train.worker import tune
 from support import trl_peer
 from support.training import Listener, make_job
 

@@ -22,10 +22,10 @@ from sliceyard.workloads.model import network
 from sliceyard.workloads.splits import read_split
 from sliceyard.workloads.train import driver
 from sliceyard.workloads.train.batches import TOKEN_COLUMNS, Batch, Packer, training_order
-from sliceyard.workloads.train.dpo import tune
 from sliceyard.workloads.train.driver import scaling_config
 from sliceyard.workloads.train.tracking import tracking
 from sliceyard.workloads.train.trainer import Trainer
+from sliceyard.workloads.train.worker import tune
 from support import networks
 from support.commands import ROOT
 from support.training import Listener, make_job

@@ -129,8 +129,8 @@ class Columns:
         self._first_keys: tuple[str, ...] | None = None
 
     @classmethod
-    def of_file(cls, location: str, name: str, given: ColumnsArg) -> "Columns":
-        if described := described_columns(storage.locate(location)):
+    def of_file(cls, location: str, name: str, given: ColumnsArg, *, of_pairs: bool = True) -> "Columns":
+        if described := described_columns(storage.locate(location), of_pairs=of_pairs):
             notes.info("%s: is read as the %s beside it says", name, DESCRIPTION_FILE)
         return cls(given, described, name=name)
 

@@ -18,7 +18,7 @@ _ROLES = {
     **dict.fromkeys(["assistant", "gpt", "model", "bot"], "assistant"),
     **dict.fromkeys(["tool", "function", "function_call", "tool_call", "observation", "ipython"], "tool"),
 }
-_TOOL_KEYS = ("tool_calls", "function_call")
+TOOL_KEYS = ("tool_calls", "function_call")
 WEIGHT = "loss_weight"
 # For each type of part that is read, the key of the message that it adds to.
 _PART_TYPES = {
@@ -96,12 +96,16 @@ class Dialect:
         self._note_unread(exchange, ["human", "assistant"], column)
         return [{"role": key, "content": exchange[key]} for key in ("human", "assistant") if exchange.get(key)]
 
+    def _keys_of(self, fields: dict[str, Any]) -> tuple[str | None, str | None]:
+        """Return the keys of a message's role and of its content."""
+        return _key_of(fields, self._role_keys), _key_of(fields, self._content_keys)
+
     def _message(self, value: Any, column: str, speaker: str, is_last: bool) -> Message:
         fields = value if isinstance(value, dict) else {}
-        role_key, content_key = _key_of(fields, self._role_keys), _key_of(fields, self._content_keys)
+        role_key, content_key = self._keys_of(fields)
         name = fields[role_key] if role_key else speaker if content_key == "parts" else None
         role = self._roles.get(str(name).strip().lower())
-        if role == "tool" or any(map(fields.get, _TOOL_KEYS)):
+        if role == "tool" or any(map(fields.get, TOOL_KEYS)):
             raise Dropped("tool use", f"{column} holds a tool call, which is not supported")
         if name is None:
             raise Dropped("malformed", f"expected {{role, content}} messages in {column}, found {show(value)}")

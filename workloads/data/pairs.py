@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ...specs.errors import InputError, Problem
 from ...specs.work.settings import DETECTED, SavedAs
+from ..message import PAIR
 from .columns import AmbiguousError, Columns, ColumnsArg
 from .drops import Dropped
 from .label_studio import join_annotations
@@ -23,8 +24,8 @@ T = TypeVar("T")
 
 
 class Tally:
-    def __init__(self) -> None:
-        self.kept = 0
+    def __init__(self, noun: str = PAIR) -> None:
+        self._noun, self.kept = noun, 0
         self.layouts: Counter[str] = Counter()
         self.drops: Counter[str] = Counter()
         self.cuts: Counter[str] = Counter()
@@ -61,7 +62,7 @@ class Tally:
     def require(self, least: int, source: str) -> None:
         if self.kept < least:
             total = self.kept + self.drops.total()
-            needed = f"{self.kept} of its {total} rows give a usable pair, and at least {least} must"
+            needed = f"{self.kept} of its {total} rows give a usable {self._noun}, and at least {least} must"
             raise InputError([Problem(source, needed), *self.examples])
 
     def summary(self) -> dict[str, Any]:
@@ -77,11 +78,18 @@ def read_pairs(
 ) -> Iterator[tuple[str, tuple[str, Pair] | Dropped]]:
     """Yield each row's place, and either its layout and pair, or why it is dropped."""
     finder = Columns.of_file(location, name, columns)
+    return read_each(location, name, finder, saved_as, lambda row: read_pair(row, finder))
+
+
+def read_each(
+    location: str, name: str, finder: Columns, saved_as: SavedAs, read: Callable[[dict[str, Any]], T]
+) -> Iterator[tuple[str, T | Dropped]]:
+    """Yield each row's place, and either what `read` makes of the row, or why it is dropped."""
     rows = join_annotations(read_rows(location, name, finder, saved_as), finder)
     try:
         for where, content in rows:
             try:
-                yield where, content if isinstance(content, Dropped) else read_pair(content, finder)
+                yield where, content if isinstance(content, Dropped) else read(content)
             except Dropped as dropped:
                 yield where, dropped
             except AmbiguousError as error:
@@ -90,16 +98,6 @@ def read_pairs(
     finally:  # A sample stops before the file's end.
         finder.remarks.finish()
     finder.check_all_seen()
-
-
-def check_start(file: str, rows: int, columns: ColumnsArg = None, saved_as: SavedAs = DETECTED) -> None:
-    """Refuses a file whose first rows hold no pair, before anything slow is started for it."""
-    tally = Tally()
-    for where, read in itertools.islice(read_pairs(file, file, columns, saved_as), rows):
-        if not isinstance(read, Dropped):
-            return
-        tally.drop(where, read)
-    tally.require(1, file)
 
 
 def batches(rows: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:

@@ -1,7 +1,7 @@
-"""The `data` stage: Ray Data reads and tokenizes the pairs, and writes them as Parquet, by split.
+"""A data run: Ray Data reads and tokenizes pairs or conversations, and writes them as Parquet, by split.
 
 The split depends on every prompt, so there are two passes. Between them the tokens wait in storage, as shards,
-and the driver holds a hash for each pair and nothing more.
+and the driver holds a hash for each row and nothing more.
 """
 
 import contextlib
@@ -17,13 +17,13 @@ import ray.data
 
 from ...specs import storage
 from ...specs.errors import InputError
-from ...specs.work.jobs import PAIRS_FOLDER, SAME_AS_EARLIER, DataJob
+from ...specs.work.jobs import SAME_AS_EARLIER, SourceJob
 from ..entry import Reporter
 from ..splits import have_same_tokens
+from .content import PAIRS, Content
 from .noting import abridged
 from .pairs import Tally
 from .shards import SAMPLE_PROMPTS, SHARDS_FOLDER, Shard, read_files, read_notes, split_shard, write_shard
-from .tokens import PARTS, describe_remarks
 
 _BLOCK_BYTES = 4 * 2**20
 _CPUS_PER_READER = 4
@@ -34,7 +34,7 @@ _TRAINED_AGAIN = (
 )
 
 
-def prepare(job: DataJob, reporter: Reporter) -> dict[str, Any]:
+def prepare(job: SourceJob, reporter: Reporter, content: Content = PAIRS) -> dict[str, Any]:
     reporter.progress("reading and tokenizing")
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
@@ -43,20 +43,20 @@ def prepare(job: DataJob, reporter: Reporter) -> dict[str, Any]:
 
     run = storage.locate(job.output)
     try:
-        shards = _write_shards(job, reporter)
-        tally = Tally()
+        shards = _write_shards(job, reporter, content)
+        tally = Tally(content.noun)
         for shard in shards:
             tally.extend(shard.tally)
         tally.require(2, job.dataset.source)
         remarks = sum((shard.remarks for shard in shards), Counter[str]())
-        notes = [*describe_remarks(remarks), *abridged(read_notes(job))]
+        notes = [*content.describe_remarks(remarks), *abridged(read_notes(job))]
         prompt_hashes = np.concatenate([shard.prompt_hashes for shard in shards])
         threshold = _held_out_threshold(prompt_hashes, job)
 
         reporter.progress("writing")
-        storage.remove(run / PAIRS_FOLDER)
+        storage.remove(run / content.folder)
         names: Any = ray.data.from_items([{"name": shard.name} for shard in shards])
-        names.map(_split, fn_args=[threshold, job]).materialize()
+        names.map(_split, fn_args=[threshold, job, content]).materialize()
     finally:
         with contextlib.suppress(OSError):  # After a failure, tasks may still be writing there.
             storage.remove(run / SHARDS_FOLDER)
@@ -64,55 +64,56 @@ def prepare(job: DataJob, reporter: Reporter) -> dict[str, Any]:
     is_same = have_same_tokens(job.output, job.earlier.folder) if job.earlier else None
     if is_same is False:
         notes.append(_TRAINED_AGAIN)
-    held_out_pairs = int((prompt_hashes <= threshold).sum())
+    held_out, plural = int((prompt_hashes <= threshold).sum()), content.folder
     lowest = {key: prompt for shard in shards for key, prompt in shard.lowest.items() if key <= threshold}
     return {
-        "pairs": tally.kept,
-        "trainPairs": tally.kept - held_out_pairs,
-        "heldOutPairs": held_out_pairs,
+        plural: tally.kept,
+        f"train{plural.title()}": tally.kept - held_out,
+        f"heldOut{plural.title()}": held_out,
         **tally.summary(),
-        "truncated": {part: tally.cuts[part] for part in PARTS},
+        "truncated": {part: tally.cuts[part] for part in content.parts},
         "samplePrompts": [lowest[key] for key in sorted(lowest)[:SAMPLE_PROMPTS]],
         **({"notes": notes} if notes else {}),
         **({SAME_AS_EARLIER: is_same} if job.earlier else {}),
     }
 
 
-def _write_shards(job: DataJob, reporter: Reporter) -> list[Shard]:
+def _write_shards(job: SourceJob, reporter: Reporter, content: Content) -> list[Shard]:
     count = len(job.dataset.files)
     # A sample is the first rows, so one task reads it, and tokenizes it too. Otherwise each file has its own.
-    groups = [(0, count)] if job.settings.max_pairs else [(file, file + 1) for file in range(count)]
+    groups = [(0, count)] if job.settings.max_rows else [(file, file + 1) for file in range(count)]
     rows: Any = ray.data.from_items([{"start": start, "stop": stop} for start, stop in groups])
     # Ray would fuse steps that ask for the same resources, and one large file would then keep only one CPU busy.
     readers = ray.data.TaskPoolStrategy(size=max(1, int(ray.cluster_resources().get("CPU", 0)) // _CPUS_PER_READER))
-    apart = {} if job.settings.max_pairs else {"num_cpus": 0, "compute": readers}
-    rows = rows.map_batches(_read, fn_args=[job], batch_size=1, **apart)
-    rows = rows.map_batches(_tokenize, fn_args=[job], batch_size=None, batch_format="pyarrow")
+    apart = {} if job.settings.max_rows else {"num_cpus": 0, "compute": readers}
+    rows = rows.map_batches(_read, fn_args=[job, content], batch_size=1, **apart)
+    rows = rows.map_batches(_tokenize, fn_args=[job, content], batch_size=None, batch_format="pyarrow")
 
     shards, reported = [], time.monotonic()
     for row in rows.iter_rows():
         shards.append(pickle.loads(row["shard"]))
         if time.monotonic() - reported >= _PROGRESS_SECONDS:
-            reporter.progress(f"reading and tokenizing: {sum(shard.tally.kept for shard in shards):,} pairs")
+            kept = sum(shard.tally.kept for shard in shards)
+            reporter.progress(f"reading and tokenizing: {kept:,} {content.folder}")
             reported = time.monotonic()
     return sorted(shards, key=lambda shard: shard.name)
 
 
-def _read(batch: dict[str, Any], job: DataJob) -> Iterator[pa.Table]:
-    yield from read_files(range(batch["start"][0], batch["stop"][0]), job)
+def _read(batch: dict[str, Any], job: SourceJob, content: Content) -> Iterator[pa.Table]:
+    yield from read_files(range(batch["start"][0], batch["stop"][0]), job, content)
 
 
-def _tokenize(block: pa.Table, job: DataJob) -> Iterator[pa.Table]:
+def _tokenize(block: pa.Table, job: SourceJob, content: Content) -> Iterator[pa.Table]:
     if block.num_rows:
-        yield pa.table({"shard": [pickle.dumps(write_shard(block, job))]})
+        yield pa.table({"shard": [pickle.dumps(write_shard(block, job, content))]})
 
 
-def _split(row: dict[str, str], threshold: int, job: DataJob) -> dict[str, str]:
-    split_shard(row["name"], threshold, job)
+def _split(row: dict[str, str], threshold: int, job: SourceJob, content: Content) -> dict[str, str]:
+    split_shard(row["name"], threshold, job, content)
     return row
 
 
-def _held_out_threshold(prompt_hashes: np.ndarray, job: DataJob) -> int:
+def _held_out_threshold(prompt_hashes: np.ndarray, job: SourceJob) -> int:
     """Prompts whose hash is at most this are held out, so no prompt is on both sides."""
     distinct = np.unique(prompt_hashes)
     if len(distinct) < 2:

@@ -29,7 +29,7 @@ def read_prompts(
     try:
         for where, content in read_rows(location, name, finder, saved_as, bare=finder.mapped.get("prompt", "prompt")):
             try:
-                yield where, content if isinstance(content, Dropped) else _prompt(content, finder)
+                yield where, content if isinstance(content, Dropped) else prompt_of(content, finder)
             except Dropped as dropped:
                 yield where, dropped
     finally:  # `maxPrompts` stops before the file's end.
@@ -37,7 +37,8 @@ def read_prompts(
     finder.check_all_seen()
 
 
-def _prompt(row: dict[str, Any], columns: Columns) -> list[Message]:
+def prompt_of(row: dict[str, Any], columns: Columns) -> list[Message]:
+    """Return the messages that await a reply in one row, or raise Dropped."""
     fields = find_fields(row, columns)
     try:
         replies = two_replies(fields)

@@ -7,7 +7,7 @@ go through the template like any other.
 import contextlib
 import re
 from os.path import commonprefix
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...specs.errors import show
 from ..message import Message
@@ -23,7 +23,7 @@ _ANY_START = re.compile(
 )
 _ANY_END = ("<|im_end|>", "<|eot_id|>", "<|end|>", "<|endoftext|>", "<end_of_turn>")
 _REASON = "already templated"
-_FIX = "save the pairs without a chat template"
+_FIX = "save the data without a chat template"
 
 
 class Prompt(NamedTuple):
@@ -33,9 +33,11 @@ class Prompt(NamedTuple):
     written: str | None = None
     """The text up to the end of the user's last words. `messages` then stands in for it."""
 
-    def render(self, chat: ChatFormat, reply: Message | None = None) -> str:
+    def render(self, chat: ChatFormat, reply: Message | None = None, tools: list[Any] | None = None) -> str:
         """Return the text that awaits a reply, or else the whole conversation with `reply`."""
-        text = chat.render_finished([*self.messages, reply]) if reply else chat.render(self.messages)
+        text = (
+            chat.render_finished([*self.messages, reply], tools) if reply else chat.render(self.messages, None, tools)
+        )
         return text if self.written is None else self.written + text.partition(QUESTION)[2]
 
 

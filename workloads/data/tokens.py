@@ -6,7 +6,7 @@ to its end-of-turn token. So each conversation is tokenized whole, and then spli
 
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from .templated import Markup, Prompt
 
 PARTS = ("prompt", "chosen", "rejected")
 # What the user is told of pairs that are kept, or dropped, for a reason that lies in the template.
-_REMARKS = {
+REMARKS = {
     "templated": "had been through the model's chat template already, so the prompt is used as it is",
     "ended": "had an end-of-turn token in a reply, which is written once",
     "special": "have one of the model's special tokens inside a reply; it is trained on as that token, not as text",
@@ -27,7 +27,7 @@ _REMARKS = {
     "a model folder may hold another chat_template.jinja",
     "system": "have a system message that the model's chat template leaves out of a finished conversation",
     "elsewhere": "have a reply that the chat template starts otherwise than prediction and serving will; if the model "
-    "thinks before it replies, set data.thinking to suit the replies, or give them reasoning",
+    "thinks before it replies, set `thinking` to suit the replies, or give them reasoning",
 }
 
 Tokens = dict[str, Any]
@@ -56,21 +56,12 @@ def tokenize_all(pairs: Sequence[Pair], chat: ChatFormat, settings: DataArgs) ->
     ]
 
 
-def prompt_tokens(messages: list[Message], chat: ChatFormat) -> list[int]:
+def prompt_tokens(messages: list[Message], chat: ChatFormat, tools: list[Any] | None = None) -> list[int]:
     """Return the tokens after which training put a reply to these messages. Raise Dropped if there are none."""
     try:
-        return chat.encode([markup_of(chat).separate(messages)[0].render(chat)])[0]
+        return chat.encode([markup_of(chat).separate(messages)[0].render(chat, tools=tools)])[0]
     except ValueError as error:
         raise Dropped("refused by the chat template", str(error)) from None
-
-
-def cut_parts(tokens: Tokens) -> list[str]:
-    return [part for part in PARTS if tokens[f"cut_{part}"]]
-
-
-def describe_remarks(counts: Mapping[str, int]) -> list[str]:
-    """Return a sentence for each of the remarks that `tokenize_all` has made, given how many pairs have it."""
-    return [f"{counts[name]:,} of the pairs {text}" for name, text in _REMARKS.items() if counts.get(name)]
 
 
 def _write(pair: Pair, chat: ChatFormat) -> _Texts | Dropped:
@@ -85,7 +76,7 @@ def _write(pair: Pair, chat: ChatFormat) -> _Texts | Dropped:
         return dropped
     except ValueError as error:
         return Dropped("refused by the chat template", str(error))
-    if any(_reasoning_of(reply) not in whole for reply, whole in zip(replies, wholes, strict=True)):
+    if any(reasoning_of(reply) not in whole for reply, whole in zip(replies, wholes, strict=True)):
         remarks.add("reasoning")
     if any(it["role"] == "system" and it["content"].strip() not in wholes[0] for it in prompt.messages):
         remarks.add("system")
@@ -107,7 +98,7 @@ def _without_markup(pair: Pair, chat: ChatFormat) -> tuple[Prompt, list[Message]
     return prompt, replies, {"templated"} if prompt.written else {"ended"} if replies != given else set()
 
 
-def _reasoning_of(reply: Message) -> str:
+def reasoning_of(reply: Message) -> str:
     """Return a reply's reasoning, whether it has a field of its own or stands in a thinking block."""
     return (reply.get(REASONING) or reply["content"].rpartition("</think>")[0].rpartition("<think>")[2]).strip()
 
@@ -129,7 +120,7 @@ def _split(
             f"the replies share their first {limit} tokens; raise data.maxReplyTokens",
         )
     trained = {token for whole in wholes for token in whole[start:-1][:limit]}
-    if any((text := _special_text(chat, token)) and text in texts.replies for token in trained):
+    if any((text := special_text(chat, token)) and text in texts.replies for token in trained):
         texts.remarks.add("special")
     return {
         "prompt_ids": chat.shorten(opening[:start], settings.max_prompt_tokens),
@@ -140,16 +131,16 @@ def _split(
         "cut_rejected": len(wholes[1]) > start + limit,
         "remarks": sorted(texts.remarks | ({"elsewhere"} if start < len(opening) else set())),
         # Hashes of content decide the split and the order, so neither depends on how Ray cuts the work.
-        "prompt_hash": _hash(texts.generation_prompt),
-        "pair_hash": _hash(repr((texts.generation_prompt, pair.chosen, pair.rejected))),
+        "prompt_hash": text_hash(texts.generation_prompt),
+        "pair_hash": text_hash(repr((texts.generation_prompt, pair.chosen, pair.rejected))),
     }
 
 
 @functools.lru_cache(maxsize=2**16)
-def _special_text(chat: ChatFormat, token: int) -> str:
+def special_text(chat: ChatFormat, token: int) -> str:
     """Return how a special token is spelt, or an empty text for any other token."""
     return "" if chat.decode([token]) else chat.spell([token]).strip()
 
 
-def _hash(text: str) -> int:
+def text_hash(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])

@@ -95,17 +95,25 @@ class Decoder:
 
         return [(zeros(), zeros()) for _ in self._layers]
 
-    def advance(self, tokens: np.ndarray, starts: np.ndarray, adapters: np.ndarray, last: int, cache: Cache) -> Next:
-        """Add each row of `tokens` to `cache` at its position in `starts`, and predict the token after index `last`.
+    def advance(self, tokens: np.ndarray, starts: np.ndarray, adapters: np.ndarray, cache: Cache) -> jax.Array:
+        """Add each row of `tokens` to `cache` at its position in `starts`, and return the hidden states as columns.
 
-        Later tokens are padding. They are cached too, but no real token attends to them, and they are overwritten.
+        A row may end with padding. That is cached too, but no real token attends to it, and it is overwritten.
         """
         architecture, (owners, updates) = self._architecture, self._adapters
         x, positions, gates = _enter(architecture, self._embedding, tokens, starts, owners[:, None] == adapters)
         for index, weights in enumerate(self._layers):
             kind = architecture, *architecture.attention_of(index)
             x, cache[index] = _layer(*kind, weights | updates[index], x, positions, gates, cache[index])
-        return _leave(architecture, self._head, self._norm, _pick(x, last, len(tokens)))
+        return x
+
+    def predict(self, hidden: jax.Array, column: int | None = None) -> Next:
+        """Return the prediction after each column of hidden states, or after one."""
+        return _leave(self._architecture, self._head, self._norm, hidden if column is None else _pick(hidden, column))
+
+    def odds(self, hidden: jax.Array, following: np.ndarray, likeliest: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Return the log-probability of the token that follows each column, and those and the ids of the likeliest."""
+        return _odds(self.predict(hidden).logits, following, likeliest)
 
 
 def rearranged(cache: Cache, rows: Sequence[int], positions: int) -> Cache:
@@ -180,9 +188,15 @@ def _layer(
     return x + norm(traits.norms.after_mlp, project("mlp.down_proj", inner)), (keys, values)
 
 
-@functools.partial(jax.jit, static_argnames="rows")
-def _pick(x: jax.Array, index: int, rows: int) -> jax.Array:
-    return x.reshape(len(x), rows, -1)[..., index]
+@jax.jit
+def _pick(x: jax.Array, column: int) -> jax.Array:
+    return x[:, column, None]
+
+
+@functools.partial(jax.jit, static_argnames="likeliest")
+def _odds(logits: jax.Array, following: jax.Array, likeliest: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    scores = jax.nn.log_softmax(logits)
+    return jnp.take_along_axis(scores, following[:, None], axis=1)[:, 0], *jax.lax.top_k(scores, likeliest)
 
 
 @functools.partial(jax.jit, static_argnames="architecture")

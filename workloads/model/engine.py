@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from ...specs.work.architecture import read_architecture
-from ...specs.work.jobs import Backend, Model, PredictJob
+from ...specs.work.jobs import Backend, Model
 from . import files
-from .chat import ChatFormat, chat_format_of
+from .chat import ChatFormat
 from .decoder import Cache, Decoder, Next, rearranged, with_row
 from .mesh import precision
 from .tensors import StoredAdapter, read_adapter
@@ -47,6 +47,9 @@ class Reply:
     """The number of likeliest tokens to sample from. A value below 1 means all."""
     likeliest: int | None = None
     """If set, `odds` is kept, with this many of the likeliest tokens."""
+    scored_from: int | None = None
+    """If set, `prompt_odds` gets the odds of the prompt's tokens from this index on, which is 1 or more."""
+    prompt_odds: list[Odds] = dataclasses.field(default_factory=list)
     tokens: list[int] = dataclasses.field(default_factory=list)
     odds: Odds | None = None
     """The odds of the last token."""
@@ -82,10 +85,6 @@ class Engine:
         self._rows: list[Reply | None] = []
         self._cache: Cache = []
 
-    @classmethod
-    def of_job(cls, job: PredictJob, batch_size: int) -> "Engine":
-        return cls(job.model, job.adapter and job.adapter.folder, batch_size, job.backend, chat_format_of(job))
-
     def hold(self, adapters: Mapping[int, StoredAdapter]) -> None:
         """Take these adapters, by their numbers from 1, in place of any others. Any thread may call this."""
         self._decoder.hold(adapters)
@@ -106,6 +105,11 @@ class Engine:
         self._waiting.extend(replies)
         while self.is_busy:
             yield from (reply for reply in self.advance() if reply.finish)
+
+    def score(self, prompt: list[int], reply: list[int], adapter: int) -> float:
+        """Return the log-probability of a given reply. The engine must be idle."""
+        [scored] = self.complete([Reply(prompt + reply, 1, adapter, scored_from=len(prompt))])
+        return sum(it.logprob for it in scored.prompt_odds)
 
     def advance(self) -> list[Reply]:
         """Prefill one waiting prompt, or else decode one step. Return the replies that have gained a token."""
@@ -128,20 +132,30 @@ class Engine:
             size = next(size for size in _PROMPT_PIECES if size >= len(piece))
             tokens = np.array([piece + [0] * (size - len(piece))], np.int32)
             starts, adapters = np.array([[start], [reply.adapter]], np.int32)
-            upcoming = self._decoder.advance(tokens, starts, adapters, len(piece) - 1, single)
+            hidden = self._decoder.advance(tokens, starts, adapters, single)
+            if reply.scored_from is not None and reply.scored_from <= start + len(piece):
+                reply.prompt_odds += self._prompt_odds(reply, hidden, start)[max(0, reply.scored_from - start - 1) :]
             if start + most >= len(reply.prompt):
-                self._extend([reply], upcoming)
+                self._extend([reply], self._decoder.predict(hidden, len(piece) - 1))
         if not reply.finish:
             self._make_room(expected, reply.length)
             row = self._rows.index(None)
             self._rows[row], self._cache = reply, with_row(self._cache, row, single)
         return reply
 
+    def _prompt_odds(self, reply: Reply, hidden: jax.Array, start: int) -> list[Odds]:
+        """Return the odds of each token that follows one of a piece of the prompt."""
+        following = reply.prompt[start + 1 : start + 1 + (size := hidden.shape[1])]
+        padded = np.array(following + [0] * (size - len(following)), np.int32)
+        own, scores, ids = (np.asarray(it).tolist() for it in self._decoder.odds(hidden, padded, reply.likeliest or 0))
+        return [Odds(token, own[at], [*zip(ids[at], scores[at], strict=True)]) for at, token in enumerate(following)]
+
     def _step(self, live: int) -> list[Reply]:
         self._make_room(live, 0)
         state = [(row.tokens[-1], row.length - 1, row.adapter) if row else (0, 0, 0) for row in self._rows]
         tokens, starts, adapters = np.array(state, np.int32).T
-        self._extend(self._rows, self._decoder.advance(tokens[:, None], starts, adapters, 0, self._cache))
+        hidden = self._decoder.advance(tokens[:, None], starts, adapters, self._cache)
+        self._extend(self._rows, self._decoder.predict(hidden))
         return [row for row in self._rows if row]
 
     def _make_room(self, rows: int, length: int) -> None:

@@ -53,12 +53,20 @@ def load(folder: Path, architecture: Architecture, lora: Lora, mesh: Mesh, dtype
     return Network(architecture, mesh, outer, stacked, updates, lora.alpha / lora.rank)
 
 
-def with_adapter(network: Network, adapter: StoredAdapter) -> Network:
-    """Return a network that shares this one's base weights, and has a stored adapter of any rank."""
-    architecture, mesh, (rank, alpha) = network.architecture, network.mesh, adapter.lora
-    adapter.check_fits(architecture)
-    updates = _updates(architecture, rank, lambda name, shape: adapter.tensors.get(name, np.zeros(shape)), mesh)
-    return Network(architecture, mesh, network.outer, network.stacked, updates, alpha / rank)
+def with_adapter(network: Network, adapter: StoredAdapter | None) -> Network:
+    """Return a network that shares this one's base weights, and has a stored adapter of any rank, or none."""
+    architecture, mesh = network.architecture, network.mesh
+    if adapter is None:
+        updates, scale = (
+            jax.tree.map(lambda it: place(np.zeros(it.shape, it.dtype), mesh), network.updates),
+            network.scale,
+        )
+    else:
+        adapter.check_fits(architecture)
+        tensors, (rank, alpha) = adapter.tensors, adapter.lora
+        updates = _updates(architecture, rank, lambda name, shape: tensors.get(name, np.zeros(shape)), mesh)
+        scale = alpha / rank
+    return Network(architecture, mesh, network.outer, network.stacked, updates, scale)
 
 
 def _updates(architecture: Architecture, rank: int, read: _Read, mesh: Mesh) -> dict[str, Update]:

@@ -10,10 +10,10 @@ from ..data.noting import abridged, collecting_notes
 from ..entry import Reporter
 from ..hosts import actor_options, await_slices, chip_gib, chips_per_host, hosts_per_slice, jax_environment
 from ..model import files
-from .parts import Parts
+from .parts import Parts, Row, read_input
 from .replica import Replica
 
-_SAMPLES = 8
+SAMPLES = 8
 _SAMPLE_CHARACTERS = 2000
 
 
@@ -28,9 +28,9 @@ def predict(job: PredictJob, reporter: Reporter) -> dict[str, Any]:
     reporter.progress("reading the prompts")
     parts = Parts(job)
     with collecting_notes() as notes:
-        count, unanswered = parts.cut()
+        count, unanswered = parts.cut(read_input(job))
     if unanswered:
-        _answer(job, unanswered, count, reporter)
+        answer(job, unanswered, count, reporter, Replica)
 
     result = {"rows": 0, "unreadable": 0, "tokens": 0, "samples": [], **({"notes": abridged(notes)} if notes else {})}
     for row in parts.join(count):
@@ -38,13 +38,19 @@ def predict(job: PredictJob, reporter: Reporter) -> dict[str, Any]:
         result["tokens"] += row.get("baseTokens", 0) + row.get("tunedTokens", 0)
         if "error" in row:
             result["unreadable"] += 1
-        elif len(result["samples"]) < _SAMPLES:
-            texts = {name: row[name][:_SAMPLE_CHARACTERS] for name in ("base", "tuned") if name in row}
-            result["samples"].append({"prompt": row["prompt"][-1]["content"][-_SAMPLE_CHARACTERS:], **texts})
+        elif len(result["samples"]) < SAMPLES:
+            result["samples"].append(sample_of(row, job))
     return result | {"predictions": f"{job.output}/{PREDICTIONS_FILE}", "resumedParts": count - len(unanswered)}
 
 
-def _answer(job: PredictJob, parts: list[int], count: int, reporter: Reporter) -> None:
+def sample_of(row: Row, job: PredictJob) -> dict[str, str] | None:
+    """Return the end of a row's prompt and the start of each model's reply, or None if it has no replies."""
+    texts = {name: row[name][:_SAMPLE_CHARACTERS] for name in job.models if name in row}
+    return {"prompt": row["prompt"][-1]["content"][-_SAMPLE_CHARACTERS:], **texts} if texts else None
+
+
+def answer(job: PredictJob, parts: list[int], count: int, reporter: Reporter, replica: type[Replica]) -> None:
+    """Have copies of the model across the pool answer these parts, of `count` in all."""
     least, most = await_slices(job.pool, reporter)
     reporter.progress("loading the model")
     chips = chips_per_replica(job)
@@ -58,7 +64,7 @@ def _answer(job: PredictJob, parts: list[int], count: int, reporter: Reporter) -
         max_tasks_in_flight_per_actor=1,
     )
     reports: Any = ray.data.from_items([{"id": part} for part in parts], override_num_blocks=len(parts)).map_batches(
-        Replica,  # pyright: ignore[reportArgumentType]
+        replica,  # pyright: ignore[reportArgumentType]
         fn_constructor_args=[job, chips],
         batch_size=1,
         compute=replicas,

@@ -14,12 +14,39 @@ from upath import UPath
 from ...specs import storage
 from ...specs.errors import InputError, Problem
 from ...specs.work.jobs import CHECKPOINTS_FOLDER, PREDICTIONS_FILE, PredictJob
+from ..conversations.conversation import CALLS, Conversation
 from ..data.prompts import read_prompts
+from ..message import CONVERSATION
 from ..splits import read_split
 
 Row = dict[str, Any]
 
+IS_REPEAT = "isRepeat"
+"""The key of a row whose prompt an earlier row has, and that gets no replies."""
 _BATCHES_IN_A_PART = 4
+
+
+def read_input(job: PredictJob) -> Iterator[Row]:
+    """Yield the prompts of the job's source, or else the held-out rows."""
+    if not (source := job.settings.source):
+        yield from held_out_rows(job)
+        return
+    for where, prompt in read_prompts(source, source.rpartition("/")[2], saved_as=job.settings.saved_as):
+        yield {"where": where, **({"prompt": prompt} if isinstance(prompt, list) else {"error": prompt.detail})}
+
+
+def held_out_rows(job: PredictJob) -> Iterator[Row]:
+    if job.conversations:
+        stored = read_split(job.conversations, "held_out", [CONVERSATION], CONVERSATION)[CONVERSATION]
+        return (row_of(Conversation.from_json(json.loads(it.as_py()))) for it in stored)
+    return (json.loads(it.as_py()) for it in read_split(str(job.data), "held_out", ["pair"])["pair"])
+
+
+def row_of(conversation: Conversation) -> Row:
+    """Return a row that awaits a conversation's last reply. `expected` is its text, or the message if it calls tools."""
+    *prompt, reply = conversation.messages
+    tools = {"tools": conversation.tools} if conversation.tools else {}
+    return {"prompt": prompt, **tools, "expected": reply if reply.get(CALLS) else reply["content"]}
 
 
 class Parts:
@@ -30,11 +57,11 @@ class Parts:
     def _file(self, kind: str, part: int) -> Path | UPath:
         return self._folder / f"{kind}-{part:07}.jsonl"
 
-    def cut(self) -> tuple[int, list[int]]:
+    def cut(self, given: Iterator[Row]) -> tuple[int, list[int]]:
         """Write the input parts. Return their count and the unanswered ones. Raise InputError if there is no prompt."""
         settings = self._job.settings
         present = {path.name for path in self._folder.iterdir()} if self._folder.is_dir() else set()
-        rows = ({"row": n, **row} for n, row in enumerate(itertools.islice(self._read(), settings.max_prompts), 1))
+        rows = ({"row": n, **row} for n, row in enumerate(itertools.islice(given, settings.max_prompts), 1))
         count, unanswered, is_usable, problems = 0, [], False, []
         while some := list(itertools.islice(rows, _BATCHES_IN_A_PART * settings.batch_size)):
             if not (self._file("output", count).name in present and self._is_answered(count, some)):
@@ -50,18 +77,13 @@ class Parts:
     def _is_answered(self, part: int, rows: list[Row]) -> bool:
         """Return whether the part's output is whole, and answers these very rows."""
         try:
-            answers = [json.loads(line) for line in self._file("output", part).read_bytes().split(b"\n")[:-1]]
+            answers = self.output(part)
         except ValueError:
             return False
         return [(it["row"], it.get("prompt")) for it in answers] == [(it["row"], it.get("prompt")) for it in rows]
 
-    def _read(self) -> Iterator[Row]:
-        if source := self._job.settings.source:
-            for where, prompt in read_prompts(source, source.rpartition("/")[2], saved_as=self._job.settings.saved_as):
-                yield {"where": where, **({"prompt": prompt} if isinstance(prompt, list) else {"error": prompt.detail})}
-        else:
-            for pair in read_split(str(self._job.data), "held_out", ["pair"])["pair"]:
-                yield json.loads(pair.as_py())
+    def output(self, part: int) -> list[Row]:
+        return [json.loads(line) for line in self._file("output", part).read_bytes().split(b"\n")[:-1]]
 
     def input(self, part: int) -> list[Row]:
         return [json.loads(line) for line in self._file("input", part).read_bytes().splitlines()]

@@ -1,7 +1,8 @@
 """A copy of the model on some chips of one host, which answers a part at a time."""
 
+import functools
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ray.util.tpu import get_jax_env_vars
 
@@ -12,7 +13,11 @@ from ..data.drops import Dropped
 from ..data.tokens import prompt_tokens
 from ..entry import known_cause
 from ..hosts import devices_per_chip
-from .parts import Parts, Row
+from ..model.chat import ChatFormat, chat_format_of
+from .parts import IS_REPEAT, Parts, Row
+
+if TYPE_CHECKING:
+    from ..model.engine import Engine
 
 # How a group of chips lies on one TPU host, by their number.
 _SIDES = {1: "111", 4: "221", 8: "241"}
@@ -34,7 +39,6 @@ class Replica:
         if job.backend == "tpu" and isinstance(job.pool, TpuPool):
             os.environ.update(standing_alone(chips, len(job.pool.shape.topology.split("x"))))
         self._job, self._devices, self._parts = job, chips * devices_per_chip(job.pool), Parts(job)
-        self._engine: Any = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[str]]:
         """Answer the parts, and return a report for each. Ray Data would bury an error in its own text."""
@@ -47,39 +51,60 @@ class Replica:
             return {"report": [Report.of_error(cause).model_dump_json()]}
         return {"report": [Report().model_dump_json()] * len(batch["id"])}
 
-    def _load(self) -> Any:
+    @property
+    def _adapters(self) -> list[str | None]:
+        """List the folders of the adapters to load, each at the index that is its number in the engine."""
+        return list(dict.fromkeys(it and it.folder for it in self._job.models.values()))
+
+    @functools.cached_property
+    def engine(self) -> "Engine":
         import jax
 
         from ..model.engine import Engine
+        from ..model.tensors import read_adapter
 
         job, backend, count = self._job, jax.default_backend(), jax.local_device_count()
         if backend != job.backend or (backend != "cpu" and count != self._devices):
             raise WorkError(f"JAX sees {count} {backend} devices, and not {self._devices} on {job.backend}.")
-        return Engine.of_job(job, job.settings.batch_size)
+        engine = Engine(job.model, None, job.settings.batch_size, job.backend, chat_format_of(job))
+        engine.hold({number: read_adapter(folder) for number, folder in enumerate(self._adapters) if folder})
+        return engine
 
     def answer(self, rows: list[Row]) -> list[Row]:
         """Return the rows with their replies added. A row that cannot be answered keeps its place, with an `error`."""
         from ..model.engine import Reply
 
-        engine = self._engine = self._engine or self._load()
-        settings = self._job.settings
+        engine, settings = self.engine, self._job.settings
         limit = min(settings.max_reply_tokens, engine.max_positions // 2)
         room = min(settings.max_prompt_tokens, engine.max_positions - limit)
-        asked: dict[Reply, Row] = {}
-        for row in (row for row in rows if "error" not in row):
+        asked: dict[Reply, tuple[Row, str]] = {}
+        for row in (row for row in rows if "error" not in row and not row.get(IS_REPEAT)):
             try:
-                prompt = prompt_tokens(row["prompt"], engine.chat)
+                prompt = prompt_tokens(row["prompt"], engine.chat, row.get("tools"))
             except Dropped as dropped:
                 row["error"] = dropped.detail
                 continue
             row["promptCut"] = len(prompt) > room
-            for adapter in (0, 1) if self._job.adapter else (0,):
-                asked[Reply(engine.chat.shorten(prompt, room), limit, adapter)] = row
+            if isinstance(row.get("expected"), dict):
+                row["expected"] = _as_written(row, engine.chat)
+            for name, adapter in self._job.models.items():
+                number = self._adapters.index(adapter and adapter.folder)
+                asked[Reply(engine.chat.shorten(prompt, room), limit, number)] = row, name
         # Prompts of like length share a batch, which keeps its cache short.
         for _ in engine.complete(sorted(asked, key=lambda reply: -len(reply.prompt))):
             pass
-        for reply, row in asked.items():
-            name = "tuned" if reply.adapter else "base"
+        for reply, (row, name) in asked.items():
             row[name] = engine.chat.decode(reply.tokens[: -1 if reply.finish == "stop" else None])
             row |= {f"{name}Finish": reply.finish, f"{name}Tokens": len(reply.tokens)}
         return rows
+
+
+def _as_written(row: Row, chat: ChatFormat) -> str | None:
+    """Return the text that a model writes for an expected message with tool calls, or None if it cannot write one."""
+    try:
+        whole = chat.render_finished([*row["prompt"], row["expected"]], row.get("tools"))
+        return chat.decode(
+            chat.encode([whole.removeprefix(chat.render(row["prompt"], None, row.get("tools")))])[0][:-1]
+        )
+    except ValueError:
+        return None

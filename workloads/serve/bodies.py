@@ -301,6 +301,7 @@ class Completion(Generation):
     prompt: Annotated[list[str | _Tokens], Field(min_length=1, fail_fast=True), BeforeValidator(_listed)]
     max_tokens: _Count | None = 16
     logprobs: _Likeliest | None = None
+    echo: bool = False
 
     @property
     def likeliest(self) -> int | None:

@@ -18,7 +18,7 @@ from .bodies import LIMIT_OF_OWN, MOST_CHOICES, ApiError, Chat, Completion, Gene
 from .parsers import END_THINK, THINK, Parsers, Reading, opens_reasoning
 from .prompt_limits import PromptLimits
 from .questions import Part, Question
-from .responses import respond
+from .responses import Echo, respond
 from .streams import Streams
 
 # Each loaded adapter slows every step, so beyond this many, those that no request uses are dropped.
@@ -87,7 +87,7 @@ class OwnEngine:
                     reply.adapter = number
                 pieces = self._streams.pieces(replies, body.stop, functools.partial(chat.decode, keep=tags))
                 async with contextlib.aclosing(
-                    respond(body, len(replies), prompt_tokens, pieces, reading, chat.spell)
+                    respond(body, _echoes(body, replies, chat), prompt_tokens, pieces, reading, chat.spell)
                 ) as parts:
                     async for part in parts:
                         yield part
@@ -135,6 +135,16 @@ class OwnEngine:
                 sampling = body.temperature, body.top_p, random
                 replies.append(Reply(prompt, wanted, 0, *sampling, top_k=body.top_k, likeliest=body.likeliest))
         return replies
+
+
+def _echoes(body: Generation, replies: list[Reply], chat: ChatFormat) -> list[Echo | None]:
+    """Return what goes before each reply. If the prompts' log-probabilities are asked for, have the engine keep them."""
+    if not (isinstance(body, Completion) and body.echo):
+        return [None] * len(replies)
+    for reply in replies:
+        reply.scored_from = None if body.logprobs is None else 1
+    texts = (it if isinstance(it, str) else chat.spell(it) for it in body.prompt for _ in range(body.n))
+    return [Echo(text, reply) for text, reply in zip(texts, replies, strict=True)]
 
 
 def _render(chat: ChatFormat, turns: list[dict[str, str]], body: Chat) -> str:

@@ -4,22 +4,30 @@ import contextlib
 import time
 import uuid
 from collections.abc import AsyncGenerator, Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .bodies import Chat, Generation
 from .parsers import Parts, Reading
 from .streams import Piece
 
 if TYPE_CHECKING:
-    from ..model.engine import Odds
+    from ..model.engine import Odds, Reply
 
 Spell = Callable[[list[int]], str]
+
+
+class Echo(NamedTuple):
+    """A prompt that is sent back before its reply."""
+
+    text: str
+    reply: "Reply"
 
 
 class _Choice:
     """One reply so far, and how much of it has been sent."""
 
-    def __init__(self, index: int, is_chat: bool, reading: Reading, spell: Spell) -> None:
+    def __init__(self, index: int, is_chat: bool, reading: Reading, spell: Spell, echo: Echo | None) -> None:
+        self._echo = echo
         self._index, self._is_chat, self._reading, self._spell = index, is_chat, reading, spell
         self._text, self._finish, self._sent = "", None, Parts("", "", [])
         self._odds: list[Odds] = []
@@ -36,10 +44,17 @@ class _Choice:
         if not (any(new) or self._finish):
             return None
         finish = "tool_calls" if new.calls and self._finish == "stop" else self._finish
-        logprobs = (self._chat_logprobs if self._is_chat else self._text_logprobs)(self._odds) if self._odds else None
-        content = {key: self._message(new, key == "delta")} if self._is_chat else {"text": new.content}
+        echo = None if self._has_begun else self._echo
+        if self._is_chat:
+            content, logprobs = (
+                {key: self._message(new, key == "delta")},
+                self._odds and self._chat_logprobs(self._odds),
+            )
+        else:
+            content = {"text": (echo.text if echo else "") + new.content}
+            logprobs = self._odds and self._text_logprobs(self._odds, echo and echo.reply)
         self._sent, self._odds, self._has_begun = parts, [], True
-        return {"index": self._index, **content, "logprobs": logprobs, "finish_reason": finish}
+        return {"index": self._index, **content, "logprobs": logprobs or None, "finish_reason": finish}
 
     def _message(self, new: Parts, is_delta: bool) -> dict[str, Any]:
         message: dict[str, Any] = {} if self._has_begun else {"role": "assistant"}
@@ -60,21 +75,28 @@ class _Choice:
 
         return {"content": [entry(it.token, it.logprob) | {"top_logprobs": [entry(*x) for x in it.top]} for it in odds]}
 
-    def _text_logprobs(self, odds: "Sequence[Odds]") -> dict[str, Any]:
-        tokens, offsets = [self._spell([it.token]) for it in odds], []
+    def _text_logprobs(self, odds: "Sequence[Odds]", echoed: "Reply | None") -> dict[str, Any]:
+        # Nothing predicts a prompt's first token, so it has no odds.
+        first, odds = (echoed.prompt[:1], [*echoed.prompt_odds, *odds]) if echoed else ([], odds)
+        tokens, offsets = [self._spell([token]) for token in (*first, *(it.token for it in odds))], []
         for text in tokens:
             offsets.append(self._offset)
             self._offset += len(text)
         # Reversed, so that of two tokens with one spelling the likelier is kept.
         top = [{self._spell([token]): p for token, p in reversed([*it.top, (it.token, it.logprob)])} for it in odds]
-        logprobs = [it.logprob for it in odds]
-        return {"tokens": tokens, "token_logprobs": logprobs, "top_logprobs": top, "text_offset": offsets}
+        logprobs, none = [it.logprob for it in odds], [None] * len(first)
+        return {"tokens": tokens, "token_logprobs": none + logprobs, "top_logprobs": none + top, "text_offset": offsets}
 
 
 async def respond(
-    body: Generation, count: int, prompt_tokens: int, pieces: AsyncGenerator[Piece], reading: Reading, spell: Spell
+    body: Generation,
+    echoes: list[Echo | None],
+    prompt_tokens: int,
+    pieces: AsyncGenerator[Piece],
+    reading: Reading,
+    spell: Spell,
 ) -> AsyncGenerator[dict[str, Any] | list[dict[str, Any]]]:
-    """Yield the response to a request for `count` replies, or with `stream` lists of its chunks."""
+    """Yield the response to a request, or with `stream` lists of its chunks. `echoes` has an entry for each reply."""
     is_chat, tokens = isinstance(body, Chat), 0
     kind = ("chat.completion.chunk" if body.stream else "chat.completion") if is_chat else "text_completion"
     head = {
@@ -82,7 +104,7 @@ async def respond(
         "object": kind,
         "created": int(time.time()),
     }
-    choices = [_Choice(index, is_chat, reading, spell) for index in range(count)]
+    choices = [_Choice(index, is_chat, reading, spell, echo) for index, echo in enumerate(echoes)]
     if body.stream:
         yield []
     async with contextlib.aclosing(pieces):

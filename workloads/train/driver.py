@@ -1,4 +1,4 @@
-"""The `train` stage: a Ray Train worker on each host of some whole slices. This process never touches a chip."""
+"""One run of training: a Ray Train worker on each host of some whole slices. This process never touches a chip."""
 
 import time
 from typing import Any
@@ -9,7 +9,7 @@ from ray.train.v2.jax import JaxConfig, JaxTrainer
 from ...specs import storage
 from ...specs.errors import WorkError
 from ...specs.hardware.pool import Hosts
-from ...specs.work.jobs import JobPool, Report, TrainJob
+from ...specs.work.jobs import JobPool, Report, TuneJob
 from ..entry import Reporter, known_cause
 from ..hosts import await_slices, jax_environment
 from .checkpoints import newest_checkpoint, set_newest_aside
@@ -49,14 +49,15 @@ class _Outcome(Report):
     has_damaged_checkpoint: bool = False
 
 
-def train(job: TrainJob, reporter: Reporter) -> dict[str, Any]:
+def train(job: TuneJob, reporter: Reporter) -> dict[str, Any]:
     """Train to the end and return the result. Any number of hosts may be lost, if checkpoints come in between."""
     failures, reached, notes = 0, newest_checkpoint(job), []
     while True:
         scaling = scaling_config(job.pool, *await_slices(job.pool, reporter))
         reporter.progress("starting the workers")
         try:
-            return _fit(job, scaling, reporter) | ({"notes": notes} if notes else {})
+            result = _fit(job, scaling, reporter)
+            return result | ({"notes": [*notes, *result.get("notes", ())]} if notes else {})
         except DamagedCheckpointError:
             notes.append(set_newest_aside(job))
             reached = newest_checkpoint(job)
@@ -76,7 +77,7 @@ def train(job: TrainJob, reporter: Reporter) -> dict[str, Any]:
         time.sleep(_SETTLE_SECONDS)
 
 
-def _fit(job: TrainJob, scaling: ray.train.ScalingConfig, reporter: Reporter) -> dict[str, Any]:
+def _fit(job: TuneJob, scaling: ray.train.ScalingConfig, reporter: Reporter) -> dict[str, Any]:
     path, filesystem = storage.for_arrow(job.output)
     outcome_file = storage.locate(job.output) / _OUTCOME_FILE
     storage.remove(outcome_file)
@@ -109,9 +110,9 @@ def _worker(config: dict[str, Any]) -> None:
     """Train, and write the outcome. An error that would come again after a restart is an outcome too."""
     import jax
 
-    from .dpo import tune
+    from .worker import tune
 
-    job: TrainJob = config["job"]
+    job: TuneJob = config["job"]
     outcome_file, was_joined = storage.locate(job.output) / _OUTCOME_FILE, jax.distributed.is_initialized()
     try:
         if result := tune(job, config["reporter"], ray.train.get_context().get_world_size()):
@@ -122,6 +123,6 @@ def _worker(config: dict[str, Any]) -> None:
             raise
         if isinstance(error, DamagedCheckpointError):
             storage.write(outcome_file, _Outcome(has_damaged_checkpoint=True))
-        elif cause := known_cause(error, job.output) or as_lasting(error):
+        elif cause := known_cause(error, job.output) or as_lasting(error, job.settings.TO_SHORTEN):
             storage.write(outcome_file, Report.of_error(cause))
         raise

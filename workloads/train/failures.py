@@ -22,11 +22,11 @@ def is_damage(error: Exception) -> bool:
     return isinstance(cause, ValueError | KeyError | FileNotFoundError) and not _NOT_THE_FILES.search(str(cause))
 
 
-def as_lasting(error: Exception) -> WorkError | None:
+def as_lasting(error: Exception, to_shorten: str) -> WorkError | None:
     """Return the error that ends training, or None if a restart may help, which is assumed when in doubt."""
     text = f"{type(error).__name__}: {error}".strip()[:2000]
     if "RESOURCE_EXHAUSTED" in text and "memory" in text.lower():
-        fix = "Lower data.maxPromptTokens and data.maxReplyTokens, or train on a larger pool."
+        fix = f"{to_shorten[0].upper()}{to_shorten[1:]}, or train on a larger pool."
         return WorkError(f"Training does not fit the memory of its devices. {fix} {text.splitlines()[0]}")
     if isinstance(error, _OF_THE_CODE) and not (_ANY_STATUS.search(text) or _PASSING.search(text)):
         return WorkError(f"Training failed, and is not tried again, since it would fail the same way. {text}")

@@ -9,7 +9,8 @@ from typing import Any
 import ray
 from ray.util.metrics import Gauge
 
-from ...specs.work.jobs import Progress, TrainJob
+from ...specs.work.jobs import Progress
+from ..by_hand import J
 from ..entry import Reporter
 
 # Ray exports every 10 seconds, and drops a gauge that has not been set since the last time.
@@ -36,9 +37,7 @@ class Figures:
         return self._latest | {"stalled_seconds": now - self._moved}
 
 
-def with_gauges(
-    train: Callable[[TrainJob, Reporter], dict[str, Any]], job: TrainJob, reporter: Reporter
-) -> dict[str, Any]:
+def with_gauges(train: Callable[[J, Reporter], dict[str, Any]], job: J, reporter: Reporter) -> dict[str, Any]:
     ray.init(address="auto")
     gauges = {name: Gauge(f"sliceyard_train_{name}", text) for name, text in _DESCRIPTIONS.items()}
     figures, ended = Figures(time.monotonic()), threading.Event()
@@ -61,5 +60,6 @@ def with_gauges(
     finally:
         ended.set()
         follower.join(_REFRESH_SECONDS)
-    publish(Progress(message="done", step=result["steps"], steps=result["steps"], loss=result["losses"][-1]))
+    if "losses" in result:  # A sweep has none of its own.
+        publish(Progress(message="done", step=result["steps"], steps=result["steps"], loss=result["losses"][-1]))
     return result

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
 
-from ...specs.work.settings import TrainArgs
+from ...specs.work.tuning import TrainArgs, Tuning
 
 _NLL_WEIGHT, _SIMPO_GAMMA = 1.0, 0.5
 
@@ -75,15 +74,10 @@ def loss_of(settings: TrainArgs) -> Loss:
     return LOSSES[settings.loss or "dpo"]
 
 
-def learning_rates(settings: TrainArgs, steps: int) -> optax.Schedule:
+def learning_rates(settings: Tuning, steps: int) -> optax.Schedule:
     """Return the rate at each step, as transformers has it, except that the warm-up never takes a run's last step."""
     warmup = min(math.ceil(steps * (settings.warmup_fraction or 0)), steps - 1)
     decay = _DECAYS[settings.schedule or "linear"](settings.learning_rate, steps - warmup)
     if not warmup:
         return decay
     return optax.join_schedules([optax.linear_schedule(0, settings.learning_rate, warmup), decay], [warmup])
-
-
-def reply_lengths(replies: jax.Array, pairs: int) -> jax.Array:
-    """Return the number of scored tokens in each pair's (chosen, rejected) replies, from a batch's `replies`."""
-    return jax.ops.segment_sum(jnp.ones(replies.size), replies.ravel(), 2 * pairs).reshape(-1, 2)

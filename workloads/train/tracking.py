@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-from ...specs.work.jobs import TrainJob
+from ...specs.work.jobs import TuneJob
 
 _KEY = "WANDB_API_KEY"
 _NAMES = {
@@ -43,7 +43,7 @@ def _carrying_on() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def tracking(job: TrainJob, is_first: bool) -> Iterator[Tracker]:
+def tracking(job: TuneJob, is_first: bool) -> Iterator[Tracker]:
     """Yield a tracker, inactive without an API key. The W&B run is named by the stage's key, so a restart resumes."""
     tracker = Tracker()
     if is_first and os.environ.get(_KEY, "").strip():

@@ -15,19 +15,19 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tunix.sft.dpo import dpo_trainer
 
 from ...specs import storage
-from ...specs.errors import WorkError
-from ...specs.work.jobs import CHECKPOINTS_FOLDER, TrainJob
+from ...specs.work.jobs import CHECKPOINTS_FOLDER, DivergedError, TuneJob
 from ..model.mesh import BATCH, gather, place
 from ..model.network import Network
-from .batches import Batch, Packer
+from .batches import Packer
 from .checkpoints import newest_checkpoint
+from .examples import Batch
 from .failures import DamagedCheckpointError, is_damage
-from .losses import learning_rates, loss_of, reply_lengths
-from .scorer import PairScorer, log_probabilities, sum_over_passes
+from .losses import learning_rates
+from .objectives import Objective
+from .scorer import Scorer, log_probabilities, sum_over_passes
 
 _CHECKPOINTS_KEPT = 2
 _MAX_GRADIENT_NORM = 1.0
-_FIGURES: tuple[str, ...] = ("losses", "chosenRewards", "rejectedRewards", "accuracies")
 
 
 class Trainer(dpo_trainer.DPOTrainer):
@@ -36,7 +36,8 @@ class Trainer(dpo_trainer.DPOTrainer):
     def __init__(
         self,
         network: Network,
-        job: TrainJob,
+        job: TuneJob,
+        objective: Objective,
         steps: int,
         mesh: Mesh,
         pairs: pa.Table,
@@ -45,7 +46,6 @@ class Trainer(dpo_trainer.DPOTrainer):
     ) -> None:
         settings = job.settings
         config = dpo_trainer.DPOTrainingConfig(
-            beta=settings.beta,
             eval_every_n_steps=steps,
             data_sharding_axis=(BATCH,),  # pyright: ignore[reportArgumentType]
             checkpoint_root_directory=str(storage.locate(job.output) / CHECKPOINTS_FOLDER),
@@ -60,7 +60,7 @@ class Trainer(dpo_trainer.DPOTrainer):
             optax.adamw(learning_rates(settings, steps), weight_decay=0),
         )
         # The reference is the policy before its first update, and shares its base weights.
-        policy = PairScorer(network, settings.batch_size)
+        policy = Scorer(network, settings.batch_size)
         try:
             super().__init__(policy, nnx.clone(policy), optimizer, config)
         except Exception as error:
@@ -72,12 +72,12 @@ class Trainer(dpo_trainer.DPOTrainer):
         if {len(restored.get("losses", ())), int(gather(self.optimizer.step[...], mesh))} != {self.train_steps}:
             raise DamagedCheckpointError
         self.history: dict[str, list[float | None]] = {
-            name: list(restored.get(name, [None] * self.train_steps)) for name in _FIGURES
+            name: list(restored.get(name, [None] * self.train_steps)) for name in objective.figures
         }
         """Each figure's value at every step. None where an older release's checkpoint lacks it."""
         self._mesh, self._pairs, self._pack, self._on_step = mesh, pairs, pack, on_step
-        self._settings, self._loss = settings, loss_of(settings)
-        self._references = np.full((pairs.num_rows, 2), np.nan if self._loss.has_reference else 0, np.float32)
+        self._objective, self._batch_size = objective, settings.batch_size
+        self._references = np.full((pairs.num_rows, 2), np.nan if objective.has_reference else 0, np.float32)
         """The reference's log-probabilities of each pair's replies. NaN where they are yet to be computed."""
 
     def _batch(self, table: pa.Table, rows: np.ndarray) -> Batch:
@@ -95,30 +95,32 @@ class Trainer(dpo_trainer.DPOTrainer):
     def _train_step(self, model: nnx.Module, optimizer: nnx.Optimizer[Any], inputs: Any) -> tuple[Any, Any, Any]:
         batch, references = inputs
         structure, adapter, base = nnx.split(model, nnx.LoRAParam, ...)
-        lengths = reply_lengths(batch.replies, len(references))
+        lengths = jax.ops.segment_sum(jnp.ones(batch.sums.size), batch.sums.ravel(), references.size).reshape(-1, 2)
 
         def share_of_loss(adapter: nnx.State, rows: Batch) -> tuple[jax.Array, jax.Array]:
             scorer: Any = nnx.merge(structure, adapter, base, copy=True)
-            is_here = jnp.isin(2 * jnp.arange(len(references)), rows.replies)
-            own = scorer(rows)
-            scores = self._loss.scores((own - references) * is_here[:, None], own, lengths, self._settings.beta)
-            return jnp.mean(self._loss.of_pairs(scores, self._settings) * is_here), scores.rewards
+            is_here = jnp.isin(jnp.arange(len(references)), rows.examples)
+            own = jnp.where(is_here[:, None], scorer(rows), references)
+            figures = jnp.mean(self._objective.terms(own, references, lengths) * is_here, axis=1)
+            return figures[0], figures
 
-        zero = (jnp.zeros(()), jnp.zeros_like(references)), jax.tree.map(jnp.zeros_like, adapter)
-        differentiated = jax.value_and_grad(share_of_loss, has_aux=True)
-        (loss, rewards), gradients = sum_over_passes(lambda rows: differentiated(adapter, rows), batch, zero)
+        zero = jax.tree.map(jnp.zeros_like, adapter), jnp.zeros(len(self._objective.figures))
+        differentiated = jax.grad(share_of_loss, has_aux=True)
+        gradients, figures = sum_over_passes(lambda rows: differentiated(adapter, rows), batch, zero)
         optimizer.update(model, gradients)
         # Keep the adapter and the optimizer's state replicated. If XLA resharded them, the next step would recompile.
         whole = NamedSharding(self._mesh, PartitionSpec())
         for owner, kind in ((model, nnx.LoRAParam), (optimizer, nnx.OptState)):
             nnx.update(owner, jax.lax.with_sharding_constraint(nnx.state(owner, kind), whole))
-        figures = jnp.stack([loss, *rewards.mean(axis=0), jnp.mean(rewards[:, 0] > rewards[:, 1])])
-        return loss, figures, optax.tree.norm(gradients)
+        return figures[0], figures, optax.tree.norm(gradients)
 
     def _post_process_train_step(self, aux: Any) -> None:
-        step, figures = self.train_steps + 1, dict(zip(_FIGURES, gather(aux, self._mesh).tolist(), strict=True))
+        step, figures = (
+            self.train_steps + 1,
+            dict(zip(self._objective.figures, gather(aux, self._mesh).tolist(), strict=True)),
+        )
         if not all(map(math.isfinite, figures.values())):
-            raise WorkError(f"The loss is {figures['losses']} at step {step}. Lower train.learningRate.")
+            raise DivergedError(f"The loss is {figures['losses']} at step {step}. Lower the stage's learningRate.")
         for name, value in figures.items():
             self.history[name].append(value)
         self._on_step(step, figures)
@@ -126,9 +128,8 @@ class Trainer(dpo_trainer.DPOTrainer):
     def custom_checkpoint_metadata(self) -> dict[str, Any]:
         return {name: list(values) for name, values in self.history.items()}
 
-    def reward_margins(self, table: pa.Table, rows: np.ndarray, other: Network | None = None) -> np.ndarray:
-        """Return, for each pair, how much more the policy, or `other`, prefers the chosen reply than the base does."""
-        batch = self._batch(table, rows)
-        policy = self.model if other is None else PairScorer(other, self._settings.batch_size)
-        gains = (self._score(policy, batch) - self._score(self.ref_model, batch))[: len(rows)]
-        return self.dpo_config.beta * (gains[:, 0] - gains[:, 1])
+    def score(self, network: Network, table: pa.Table) -> np.ndarray:
+        """Return the two sums of log-probabilities that a network gives each of a table's examples."""
+        size, scorer = self._batch_size, Scorer(network, self._batch_size)
+        batches = np.split(np.arange(table.num_rows), range(size, table.num_rows, size))
+        return np.concatenate([self._score(scorer, self._batch(table, rows))[: len(rows)] for rows in batches])

@@ -1,0 +1,1 @@
+"""Supervised tuning, on the trainer that DPO uses."""

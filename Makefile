@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 RESOLVE := $(BIN)/uv pip compile --quiet --no-annotate --no-header
 LOCK_IMAGE := $(RESOLVE) --python-version 3.12 --python-platform x86_64-manylinux_2_36
 LOCK_GPU_IMAGE := $(RESOLVE) --python-version 3.12 --python-platform aarch64-manylinux_2_36
-export PATH := $(PATH):$(CURDIR)/.tools/bin
+export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.venv/llama/bin
 DECLARED := pyproject.toml requirements.txt constraints.txt
 
 .PHONY: install plan rehearse test test-integration test-slow test-pods control-plane lint docs check-locks benchmark lock
@@ -25,7 +25,7 @@ test: .venv/.test .venv/.templates
 test-integration: .venv/.test .venv/.launcher .venv/.checkov .venv/.provider
 	$(BIN)/pytest -m 'integration and not slow' $(ARGS)
 
-test-slow: .venv/.test .venv/.launcher .venv/.reference .venv/.rllib .venv/.provider .venv/.vllm-serve .venv/.vllm-vllm
+test-slow: .venv/.test .venv/.launcher .venv/.reference .venv/.rllib .venv/.provider .venv/.vllm-serve .venv/.vllm-vllm .venv/llama .venv/.lm-eval
 	$(BIN)/pytest -m slow $(ARGS)
 
 # It needs root, Debian's container tools and the KubeRay operator: see docs/development.md.
@@ -44,6 +44,9 @@ control-plane: .tools/bin/kube-apiserver
 
 .venv/coredns: | $(BIN)/uv
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge coredns
+
+.venv/llama: | $(BIN)/uv
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp=*=cpu*'
 
 lint: .venv/.rehearse .venv/.lint .venv/actionlint
 	.venv/actionlint/bin/actionlint .github/workflows/*.yml examples/github/*.yml
@@ -128,6 +131,10 @@ $(BIN)/uv:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/vllm-$* --channel conda-forge python=3.12
 	@grep --invert-match --extended-regexp '^(libtpu|tpu-inference|torchax)==' $< \
 		| $(BIN)/uv pip install --quiet --python .venv/vllm-$*/bin/python --no-deps -r - && touch $@
+
+.venv/.lm-eval: Makefile | $(BIN)/uv
+	@$(PYTHON) -m venv --clear --without-pip .venv/lm-eval
+	@$(BIN)/uv pip install --quiet --python .venv/lm-eval/bin/python 'lm-eval[api]==0.4.13' transformers && touch $@
 
 # Its pins conflict with ours. docs/security.md names the version.
 .venv/.checkov: Makefile | $(BIN)/uv

@@ -221,7 +221,8 @@ def _show(rows: _Rows, source: str, view: View, as_json: bool, tokenizer: tokens
     if tokenizer and not as_json:
         out.print(tokens.LEGEND, soft_wrap=True)
     _say(
-        f"Layout: {summary['layout']}. {view.content.folder.title()}: {tally.kept}. Dropped: {drops(summary['dropped'])}."
+        f"Layout: {summary['layout']}. {view.content.folder.title()}: {tally.kept}. "
+        f"Dropped: {drops(summary['dropped'])}."
     )
     for example in summary["dropExamples"]:
         _say(f"  {example}")

@@ -335,6 +335,11 @@ def open_port(
     deployed.open_port(stack, what, port, show_password)
 
 
+RunsFolder = Annotated[
+    str | None, typer.Option("--dir", metavar="DIR", help="Read this rehearsal folder or gs:// URL, not a stack.")
+]
+
+
 @app.command()
 def runs(
     stack: Annotated[
@@ -344,9 +349,7 @@ def runs(
         list[str] | None,
         typer.Argument(metavar="RUN", help="The runs to compare in full. Default: list all runs."),
     ] = None,
-    folder: Annotated[
-        str | None, typer.Option("--dir", metavar="DIR", help="Read this rehearsal folder or gs:// URL, not a stack.")
-    ] = None,
+    folder: RunsFolder = None,
     fetch: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Copy each RUN's adapter and report into DIR. With no RUN, the newest."),
@@ -357,6 +360,27 @@ def runs(
     from . import runs
 
     runs.run(stack, names or [], folder, _REHEARSALS, fetch, as_json)
+
+
+@app.command()
+def export(
+    words: Annotated[list[str], typer.Argument(metavar="[STACK] RUN", help="A run, as `sliceyard runs` names it.")],
+    target: Annotated[Path, typer.Option("--to", metavar="FOLDER", help="The new folder to write.")],
+    form: Annotated[
+        Literal["merged", "gguf"],
+        typer.Option("--format", help="A Hugging Face model with the adapter merged in, or an adapter for llama.cpp."),
+    ] = "merged",
+    folder: RunsFolder = None,
+    examples: Annotated[
+        int,
+        typer.Option(min=0, metavar="N", help="Measure a merged model's margin on N held-out examples, or on none."),
+    ] = 8,
+    as_json: Json = False,
+) -> None:
+    """Write a run's tuned model for other tools to load. Works after a destroy too."""
+    from . import export
+
+    export.run(words, folder, _REHEARSALS, form, target, examples, as_json)
 
 
 def main() -> None:

@@ -66,7 +66,8 @@ def _marked_sequences(tokens: Tokens) -> dict[str, Stretches]:
 
 def _pair_cuts(cuts: Mapping[str, int], settings: DataArgs) -> str:
     replies = f"{cuts['chosen']} chosen and {cuts['rejected']} rejected replies to their first"
-    return f"{cuts['prompt']} prompts to their last {settings.max_prompt_tokens} tokens; {replies} {settings.max_reply_tokens}"
+    prompts = f"{cuts['prompt']} prompts to their last {settings.max_prompt_tokens} tokens"
+    return f"{prompts}; {replies} {settings.max_reply_tokens}"
 
 
 def _marked_json(tokens: Tokens) -> object:

@@ -18,7 +18,7 @@ from ..specs.work.settings import PredictArgs, SourceArgs, source_kind
 from ..specs.work.sources import choose_files
 from ..specs.work.stages import Stage
 from ..specs.work.workloads import Workloads
-from .history.runs import Run, find_run
+from .history.runs import Run, intact_run
 from .model_weights import is_refused
 from .shipping.files import content_hash, data_files, descriptions, model_files, prompt_files, reading
 from .stages import plan_stages
@@ -87,7 +87,7 @@ def pinned_stages(
         with reading(source):
             prompts[source] = content_hash(prompt_files(source))
     if workloads.pinned_run and model:
-        run = _intact_run(root, workloads.pinned_run, _PINNED)
+        run = intact_run(root, workloads.pinned_run, _PINNED)
         model, adapter = _base_of(run, model, _PINNED), run.adapter
     named = (workloads.serve and workloads.serve.adapters) or {}
     adapters = {name: _adapter_on(model, root, run, f"{_NAMED}.{name}") for name, run in named.items() if model}
@@ -123,18 +123,9 @@ def _earlier_runs(workloads: Workloads, root: str, model: Model) -> dict[str, Ad
     return runs
 
 
-def _intact_run(root: str, name: str, where: str) -> Run:
-    run = find_run(root, name, where)
-    if not storage.locate(run.adapter.folder).exists():
-        raise InputError.at(where, f"{run.adapter.folder} has been deleted; choose another run")
-    if damage := run.damage:
-        raise InputError.at(where, damage)
-    return run
-
-
 def _adapter_on(model: Model, root: str, name: str, where: str) -> Adapter:
     """Return the adapter of an earlier run, or raise InputError if it was tuned on another base than `model`."""
-    run = _intact_run(root, name, where)
+    run = intact_run(root, name, where)
     if _base_of(run, model, where).revision != model.revision:
         revisions = f"revision {run.model.revision[:8]} of {model.name}, and this launch has {model.revision[:8]}"
         raise InputError.at(where, f"that run tuned {revisions}; remove it, or serve it as serve.adapter")

@@ -17,10 +17,11 @@ _LIBRARIES = {
 _WORKING_DISK = _GB
 
 
-def check_libraries(extra: str) -> None:
-    if missing := [name for name in _LIBRARIES[extra] if importlib.util.find_spec(name) is None]:
+def check_libraries(extra: str, subject: str = "A rehearsal", *more: str) -> None:
+    """Raise WorkError unless the libraries of an extra are installed, and `more` of it that only `subject` needs."""
+    if missing := [name for name in (*_LIBRARIES[extra], *more) if importlib.util.find_spec(name) is None]:
         raise WorkError(
-            f"A rehearsal needs {', '.join(missing)}. Install sliceyard with its `{extra}` extra: "
+            f"{subject} needs {', '.join(missing)}. Install sliceyard with its `{extra}` extra: "
             f"`pip install '.[{extra}]'` in a checkout, or `make rehearse{' STACK=rllib' * (extra == 'rllib')}`."
         )
 

@@ -149,6 +149,16 @@ def find_run(root: str, name: str, where: str) -> Run:
     raise InputError.at(where, f"{show(name)} is not a finished run in {root}; {others}")
 
 
+def intact_run(root: str, name: str, where: str) -> Run:
+    """Return the run that `find_run` does, or raise InputError if its adapter is gone or damaged."""
+    run = find_run(root, name, where)
+    if not storage.locate(run.adapter.folder).exists():
+        raise InputError.at(where, f"{run.adapter.folder} has been deleted; choose another run")
+    if damage := run.damage:
+        raise InputError.at(where, damage)
+    return run
+
+
 def fetch(run: Run, into: Path) -> Iterator[Path]:
     """Copy a run's adapter, report, predictions and evaluations to `into/KEY`, and yield the path of each copy."""
     source, target = storage.locate(run.folder), into / run.record.key

@@ -1,4 +1,4 @@
-"""The columns that hold each part of a pair or a conversation, from the settings or LLaMA-Factory's `dataset_info.json`."""
+"""The columns of each part of a pair or a conversation, from the settings or LLaMA-Factory's `dataset_info.json`."""
 
 import json
 from pathlib import Path, PurePosixPath

@@ -18,6 +18,10 @@ class Norms(NamedTuple):
 class Family(NamedTuple):
     defaults: Mapping[str, Any]
     """What transformers takes for a key that a config leaves out."""
+    gguf_name: str
+    """llama.cpp's name for the architecture."""
+    gguf_interleaves: bool = False
+    """Whether its files interleave the two halves of each query and key head."""
     ignores: tuple[str, ...] = ()
     """The keys that transformers drops from a config."""
     refuses: tuple[str, ...] = ()
@@ -43,6 +47,7 @@ _QWEN = {"max_position_embeddings": 32768, "num_key_value_heads": 32}
 _GEMMA_SIZES = {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256}
 _GEMMA = Family(
     _GEMMA_SIZES | {"sliding_window": 4096, "tie_word_embeddings": True},
+    gguf_name="gemma2",
     activation_key="hidden_activation",
     activation="gelu_pytorch_tanh",
     norms=Norms(
@@ -52,12 +57,14 @@ _GEMMA = Family(
     scales_embedding=True,
 )
 FAMILIES = {
-    "llama": Family({"max_position_embeddings": 2048}),
+    "llama": Family({"max_position_embeddings": 2048}, "llama", gguf_interleaves=True),
     # A Qwen has a window only with use_sliding_window, which is refused.
-    "qwen2": Family(_QWEN, ignores=("sliding_window",), has_biases=True),
-    "qwen3": Family(_QWEN | {"head_dim": 128}, ignores=("sliding_window",), has_head_norms=True),
+    "qwen2": Family(_QWEN, "qwen2", ignores=("sliding_window",), has_biases=True),
+    "qwen3": Family(_QWEN | {"head_dim": 128}, "qwen3", ignores=("sliding_window",), has_head_norms=True),
     "mistral": Family(
         {"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096},
+        gguf_name="llama",
+        gguf_interleaves=True,
         windowed=(True,),
         is_known_on_tpus=False,
         # Mistral's repositories have their own formats too. vLLM prefers those, and then ignores the chat template.
@@ -77,6 +84,7 @@ FAMILIES = {
             **{"max_position_embeddings": 131072, "vocab_size": 262208, "sliding_window_pattern": 6},
             **{"rope_theta": 1e6, "rope_local_base_freq": 1e4},
         },
+        gguf_name="gemma3",
         refuses=("attn_logit_softcapping", "final_logit_softcapping"),
         has_head_norms=True,
         windowed=(True, True, True, True, True, False),

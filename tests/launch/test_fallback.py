@@ -72,7 +72,7 @@ class Rig:
         workloads = {"model": "a/b", "data": {"source": "a/c"}, "train": {"pool": pool}} | workloads
         plan = plan_settings(**pools, workloads=workloads)
         self.deployment = plan.deployment.model_copy(update={"storage": str(self.folder)})
-        self.stages = pinned_stages(self.deployment, MODEL, DATASET, self.market)
+        self.stages = pinned_stages(self.deployment, MODEL, {"data": DATASET}, self.market)
         return self
 
     def launch(self, on_progress=lambda progress: None):
@@ -186,7 +186,7 @@ def test_a_launcher_killed_at_each_step_is_followed_by_one_that_goes_on(tmp_path
         rig, steps = Rig(tmp_path / str(number)), []
         rig.market.supply, rig.quotas = {"main": STOCKOUT, "big": QUOTA}, {"main-flex": "none"}
         rig.deployment = planned.deployment.model_copy(update={"storage": str(rig.folder)})
-        rig.stages = pinned_stages(rig.deployment, MODEL, DATASET, rig.market)
+        rig.stages = pinned_stages(rig.deployment, MODEL, {"data": DATASET}, rig.market)
 
         def counted(action):
             def step(*arguments):

@@ -45,7 +45,7 @@ def planned(rig, monkeypatch):
 
     def plan(**more):
         changed = deployment.model_copy(update={"workloads": WithScore(**dict(deployment.workloads) | more)})
-        return changed, plan_stages(changed, MODEL, DATASET, "tpu", rig.target.serve_address)
+        return changed, plan_stages(changed, MODEL, {"data": DATASET}, "tpu", rig.target.serve_address)
 
     return plan
 

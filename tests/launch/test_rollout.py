@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sliceyard.launch import launcher, steering
-from sliceyard.launch.history.runs import rolled_back, served_as
+from sliceyard.launch.history.runs import all_traffic, rolled_back, served_as
 from sliceyard.launch.serving_now import serving_now
 from sliceyard.launch.targets import State
 from sliceyard.specs.errors import InputError, WorkError
@@ -61,7 +61,9 @@ def test_a_new_run_goes_live_in_the_running_service_and_one_command_takes_it_bac
     first, _ = stack.launch(1)
     second, outcome = stack.launch(2, train={"loraRank": 64})
     assert (stack.runs, stack.starts, outcome.status) == ({"tuned": second}, 1, "done")
-    assert "stop serve" not in stack.rig.target.events and served_as(str(stack.rig.folder)) == {second: ["tuned"]}
+    assert "stop serve" not in stack.rig.target.events and served_as(all_traffic(str(stack.rig.folder))) == {
+        second: ["tuned"]
+    }
     assert steering.roll_back(stack.file).traffic.live.run == first
     with pytest.raises(InputError, match="no earlier run"):
         steering.roll_back(stack.file)
@@ -83,7 +85,9 @@ def test_a_canary_that_another_run_is_promoted_over_is_named_and_can_come_back(s
     _, second = stack.launch(1)[0], stack.launch(2)[0]
     assert steering.roll_back(stack.file).taken_out == [second]
     third, _ = stack.launch(3, serve={"canaryPercent": 10})
-    assert steering.promote(stack.file, second).taken_out == [third] and rolled_back(str(stack.rig.folder)) == {third}
+    assert steering.promote(stack.file, second).taken_out == [third] and rolled_back(
+        all_traffic(str(stack.rig.folder))
+    ) == {third}
     assert steering.promote(stack.file, third).taken_out == [] and stack.runs == {"tuned": third}
 
 

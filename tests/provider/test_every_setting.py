@@ -5,7 +5,6 @@ from typing import get_args
 
 from pydantic import BaseModel
 
-from sliceyard.specs.work.columns import DataColumns
 from sliceyard.stacks.keys import Keys
 from sliceyard.stacks.settings import Settings
 from sliceyard.stacks.stack_file import read_stack
@@ -35,4 +34,5 @@ def test_the_stacks_use_every_setting():
     files = Path(__file__).with_name("project").glob("Pulumi.*.yaml")
     used = {it for file in files for it in settings_used(Settings.model_validate(Keys(read_stack(file)).raw))}
     # The names of columns reach no resource, and most of them exclude each other.
-    assert {(model.__name__, name) for model, name in settings_in(Settings) - used if model is not DataColumns} == set()
+    unused = {(model.__name__, name) for model, name in settings_in(Settings) - used}
+    assert {it for it in unused if not it[0].endswith("Columns")} == set()

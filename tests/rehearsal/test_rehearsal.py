@@ -29,6 +29,7 @@ from sliceyard.specs.work.architecture import read_architecture
 from support import prometheus
 from support.commands import SLICEYARD, is_alive, sliceyard
 from support.hub import hub
+from support.judges import judge_at
 from support.planning import Planned, plan_settings
 from support.processes import until
 from support.training import PAIRS
@@ -281,7 +282,7 @@ def test_a_rehearsal_gives_up_the_real_model_before_the_topology(
     monkeypatch.setattr(scale, "memory_available", lambda: gigabytes * 1e9)
     monkeypatch.setattr(os, "cpu_count", lambda: cores)
     deployment, architecture = plan_stack(stack).deployment, read_architecture(tiny_model / "config.json", "")
-    scaled, notes = scale.scale_down(deployment, architecture.parameters, "a/b", "a/c")
+    scaled, notes = scale.scale_down(deployment, architecture.parameters, "a/b", {"data": "a/c"})
     assert scale.needs_random_model(deployment) == is_random
     assert {name: (pool.max_slices, pool.shape.topology) for name, pool in scaled.pools.items()} == pools
     assert any(note.startswith("pool ") for note in notes) == (scaled.pools != deployment.pools)
@@ -289,7 +290,7 @@ def test_a_rehearsal_gives_up_the_real_model_before_the_topology(
 
 def test_a_rehearsal_names_each_number_of_the_stack_that_it_replaces():
     changes = ["data.heldOutFraction=0.5", "train.batchSize=2", "train.maxSteps=70"]
-    _, notes = scale.scale_down(plan_stack("dev", changes).deployment, 1000, "a/b", "a/c")
+    _, notes = scale.scale_down(plan_stack("dev", changes).deployment, 1000, "a/b", {"data": "a/c"})
     assert "data.heldOutFraction is 0.25, not 0.5" in notes[-1] and "train.maxSteps is 10, not 70" in notes[-1]
     assert "batchSize" not in notes[-1]
 
@@ -326,6 +327,24 @@ def test_two_hosts_give_the_losses_of_one(tiny_model, tmp_path):
         losses.append(result["losses"])
     assert result["mesh"] == {"fsdp": 1, "tp": 2}
     assert losses[0] == pytest.approx(losses[1], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_recipe_goes_from_conversations_through_a_sweep_and_a_judge_to_a_served_and_exported_model(tmp_path):
+    with judge_at(lambda a, b: "A" if a.startswith("In short") else "B", key="sesame") as url:
+        changes = ("pattern=^In short", "gate.minPattern=0.9", f"judge.url={url}", "judge.model=judge")
+        flags = ["--dir", tmp_path, "--json", *(f"--set=evaluate.{it}" for it in changes)]
+        done = sliceyard("rehearse", "recipe", *flags, env={"SLICEYARD_JUDGE_API_KEY": "sesame"}, timeout=1800)
+    assert done.returncode == 0, done.stderr
+    found = {name: stage["result"] for name, stage in stages(done.stdout).items()}
+    assert [*found] == ["data", "sft", "train", "evaluate", "serve"]
+    assert found["sft"]["heldOutLoss"] < found["sft"]["baseHeldOutLoss"] / 2
+    assert found["train"]["losses"][0] == pytest.approx(math.log(2), abs=1e-4) and len(found["train"]["trials"]) == 2
+    assert found["evaluate"]["models"]["base"]["pattern"] == 0 and found["evaluate"]["judge"]["base"]["winRate"] > 0.9
+    assert all(sample["tuned"].startswith("In short") for sample in found["serve"]["samples"])
+    [best] = (it["run"] for it in found["train"]["trials"] if it["isBest"])
+    exported = sliceyard("export", best, "--dir", tmp_path, "--to", tmp_path / "merged", "--json")
+    assert json.loads(exported.stdout)["marginKept"] == pytest.approx(1, abs=0.02)
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ class Rig:
         # Nothing is uploaded, so files are where the settings have them.
         local = {"storage": str(self.folder), "code_hash": code, "workloads": plan.stack.settings.workloads}
         deployment = plan.deployment.model_copy(update=local)
-        return deployment, pinned_stages(deployment, model, dataset, self.target)
+        return deployment, pinned_stages(deployment, model, dict.fromkeys(("data", "sft"), dataset), self.target)
 
     def keys(self, **changes):
         return {stage.name: stage.key for stage in self.plan(**changes)[1]}

@@ -14,6 +14,7 @@ from pathlib import Path
 from sliceyard.launch.stages import plan_stages
 from sliceyard.rehearsal.random_model import TEMPLATE, write_random_model
 from sliceyard.specs.work.jobs import Dataset, Model
+from sliceyard.specs.work.settings import PredictArgs, SourceArgs
 from sliceyard.stacks.plan import plan
 from sliceyard.stacks.resolve import resolve
 from sliceyard.stacks.stack_file import read_stack, shipped_stacks
@@ -38,9 +39,11 @@ def stages_of(deployment):
     if not (workloads := deployment.workloads):
         return []
     model = workloads.model and Model(name=workloads.model, source=workloads.model, revision="model-1")
-    dataset = workloads.data and Dataset(source=workloads.data.source, revision="data-1", files=("train.jsonl",))
+    sources = workloads.having(SourceArgs).items()
+    datasets = {name: Dataset(source=it.source, revision="data-1", files=("train.jsonl",)) for name, it in sources}
+    prompts = {it.source: "prompts-1" for it in workloads.having(PredictArgs).values()}
     fixed = deployment.model_copy(update={"code_hash": "code-1", "images": {}})
-    return plan_stages(fixed, model, dataset, "tpu", ("0.0.0.0", 8000), prompts="prompts-1")
+    return plan_stages(fixed, model, datasets, "tpu", ("0.0.0.0", 8000), prompts=prompts)
 
 
 def restore(version, name, home):

@@ -36,7 +36,12 @@ class Service:
         """Write a finished training run with a random adapter, and return its key."""
         run = self._folder / "runs/train" / (key := letter * 16)
         write_random_adapter(run / "adapters/tuned", self._source, ord(letter), rank)
-        job |= {"model": self.model.model_dump(), "settings": {"loraRank": rank}, "data": "none", "tokensVersion": 2}
+        job |= {
+            "model": self.model.model_dump(),
+            "settings": {"loraRank": rank, "loraAlpha": 8},
+            "data": "none",
+            "tokensVersion": 2,
+        }
         result = {"heldOutAccuracy": 0.75, "heldOutPairs": 40}
         record = RunRecord(stage="train", key=key, finished_at=datetime.now(UTC), seconds=1, job=job, result=result)
         storage.write(run / "record.json", record)
@@ -45,7 +50,7 @@ class Service:
     def launch(self, **serve):
         deployment = self._deploy(**serve)
         launcher = Launcher(deployment, self.target, lambda *_: None, 0.2)
-        stages = pinned_stages(deployment, self.model, None, self.target)
+        stages = pinned_stages(deployment, self.model, {}, self.target)
         [outcome] = self.within(lambda: list(launcher.run(stages)))
         assert not outcome.error, outcome.error
         return outcome

@@ -12,7 +12,10 @@ PRODUCTS = {
     "data": "pairs/part",
     "train": "adapters/tuned/weights",
     "predict": "predictions.jsonl",
+    "sft": "adapters/tuned/weights",
+    "evaluate": "predictions.jsonl",
 }
+_CHECKS = {"validJson": 0, "cutOff": 0.25, "meanTokens": 9}
 RESULTS = {
     "data": {
         "trainPairs": 3,
@@ -29,6 +32,16 @@ RESULTS = {
         "heldOutPairs": 1,
         "adapter": "scripted",
     },
+    "sft": {"losses": [2.0, 1.5], "steps": 2, "heldOutLoss": 1.6, "baseHeldOutLoss": 2.1, "adapter": "scripted"},
+    "evaluate": {
+        "prompts": 4,
+        "unreadable": 0,
+        "pairs": 4,
+        "longerWins": 0.5,
+        "models": {"base": _CHECKS, "tuned": _CHECKS | {"accuracy": 0.75}},
+        "samples": [],
+        "predictions": "scripted",
+    },
     "predict": {"rows": 1, "unreadable": 0, "predictions": "scripted", "samples": []},
 }
 
@@ -36,7 +49,16 @@ RESULTS = {
 def finish(task, **result):
     """What a job that succeeds leaves behind."""
     run = Path(task.folder).parents[1]
-    if task.stage in PRODUCTS:
+    if run.parent.name == "conversations":  # The preparation of `sft`.
+        storage.write_bytes(run / "conversations/part", b"0")
+        result = {
+            "trainConversations": 3,
+            "heldOutConversations": 1,
+            "layout": "scripted",
+            "dropped": {},
+            "truncated": {},
+        } | result
+    elif task.stage in PRODUCTS:
         storage.write_bytes(run / PRODUCTS[task.stage], b"0")
     storage.write(
         Path(task.folder) / "report.json", Report(result={**RESULTS.get(task.stage, {}), "by": task.name, **result})

@@ -6,23 +6,35 @@ A second argument is the step in whose checkpoint it is killed.
 import json
 import os
 import signal
+import subprocess
 import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import TypeAdapter
 
 from sliceyard.components import TpuV6eSliceArgs
-from sliceyard.specs.work.jobs import Adapter, Model, PredictJob, TrainJob
+from sliceyard.specs.work.jobs import Adapter, Model, PredictJob, SftJob, TrainJob
 from sliceyard.specs.work.settings import DataArgs, PredictArgs
-from sliceyard.specs.work.tuning import TrainArgs
+from sliceyard.specs.work.tuning import SftArgs, TrainArgs
+from sliceyard.workloads.conversations import tokens as conversation_tokens
+from sliceyard.workloads.conversations.conversation import Conversation
 from sliceyard.workloads.data.pair import Pair
 from sliceyard.workloads.model.chat import ChatFormat
-from support.pairs import tokenize
+from support.commands import ROOT
+from support.pairs import assistant, tokenize, user
 
 PAIRS = [
     Pair([{"role": "user", "content": "Say" + "!" * (n % 5) + f" {n}"}], f"{n} yes" + "s" * (n % 3), f"{n} no")
     for n in range(21)
 ]
+
+
+CONVERSATIONS = [
+    Conversation([*pair.prompt, assistant(pair.chosen), *[user("And?"), assistant(pair.rejected)] * (n % 3)])
+    for n, pair in enumerate(PAIRS)
+]
+_DEFAULTS = {"learning_rate": 3e-3, "batch_size": 4, "epochs": 2, "lora_rank": 4, "checkpoint_every_steps": 3}
 
 
 class Listener:
@@ -33,20 +45,33 @@ class Listener:
 def make_job(model, folder, **settings):
     chat = ChatFormat(model, "tiny")
     rows = [tokenize(pair, chat, DataArgs(source="x")) | {"pair": json.dumps(pair._asdict())} for pair in PAIRS]
-    for split, part in (("train", rows[:16]), ("held_out", rows[16:])):
-        (folder / "pairs" / f"split={split}").mkdir(parents=True)
-        pq.write_table(pa.Table.from_pylist(part), folder / "pairs" / f"split={split}" / "0.parquet")
-    defaults = {
-        "learning_rate": 3e-3,
-        "batch_size": 4,
-        "epochs": 2,
-        "lora_rank": 4,
-        "checkpoint_every_steps": 3,
-    }
-    return TrainJob(
+    write_splits(folder / "pairs", rows[:16], rows[16:])
+    return job_on(TrainJob, model, folder, TrainArgs(**_DEFAULTS | settings))
+
+
+def make_sft_job(model, folder, **settings):
+    args = SftArgs(source="x", **_DEFAULTS | settings)
+    tokens = conversation_tokens.tokenize_all(CONVERSATIONS, ChatFormat(model, "tiny"), args)
+    rows = [row | {"conversation": json.dumps(it.as_json())} for row, it in zip(tokens, CONVERSATIONS, strict=True)]
+    write_splits(folder / "conversations", rows[:16], rows[16:])
+    return job_on(SftJob, model, folder, args)
+
+
+def starting_from(job, earlier):
+    return job.model_copy(update={"start": earlier.product})
+
+
+def write_splits(folder, train, held_out):
+    for split, rows in {"train": train, "held_out": held_out}.items():
+        (folder / f"split={split}").mkdir(parents=True)
+        pq.write_table(pa.Table.from_pylist(rows), folder / f"split={split}/0.parquet")
+
+
+def job_on(kind, model, folder, settings):
+    return kind(
         model=Model(name="tiny", source=str(model), revision="0"),
         output=str(folder / "run"),
-        settings=TrainArgs(**defaults | settings),
+        settings=settings,
         pool=TpuV6eSliceArgs(topology="2x4").describe("main"),
         backend="cpu",
         data=str(folder),
@@ -66,6 +91,12 @@ def predict_job(trained, folder, **settings):
     )
 
 
+def in_a_process(job, *arguments, devices=1):
+    env = {"XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}", "PYTHONPATH": str(ROOT / "tests")}
+    command = [sys.executable, "-m", "support.training", job.model_dump_json(), *arguments]
+    return subprocess.run(command, env=os.environ | env, stdout=subprocess.PIPE, check=False)
+
+
 def die_before_renaming(name):
     """Orbax writes a checkpoint under a passing name, and renames it last."""
 
@@ -83,4 +114,4 @@ if __name__ == "__main__":
     network._PLATFORMS_WITHOUT_LAYOUT = ()  # Activations are laid out as on accelerators.
     if len(sys.argv) > 2:
         die_before_renaming(sys.argv[2])
-    print(json.dumps(tune(TrainJob.model_validate_json(sys.argv[1]), Listener())))
+    print(json.dumps(tune(TypeAdapter(TrainJob | SftJob).validate_json(sys.argv[1]), Listener())))

@@ -18,11 +18,11 @@ from sliceyard.specs.work.architecture import read_architecture
 from sliceyard.workloads.model import weights
 from sliceyard.workloads.model.mesh import make_mesh
 from sliceyard.workloads.model.tensors import Lora, write_adapter
-from sliceyard.workloads.splits import read_split
-from sliceyard.workloads.train.batches import TOKEN_COLUMNS, training_order
+from sliceyard.workloads.train.batches import training_order
+from sliceyard.workloads.train.objectives import objective_of
 from support import reference
 from support.models import write_model
-from support.training import make_job
+from support.training import make_job, make_sft_job, starting_from
 
 RECORDED = Path(__file__).with_name("trl_losses.json")
 RECIPES = {
@@ -36,9 +36,10 @@ _LOSS_TYPES = {None: ["sigmoid"], "dpoNll": ["sigmoid", "sft"], "normalized": ["
 
 
 def batches(job, steps):
-    pairs = read_split(job.data, "train", TOKEN_COLUMNS).select(TOKEN_COLUMNS)
-    order = training_order(pairs.num_rows, job.settings.batch_size, job.settings.seed)
-    return [pairs.take(rows).to_pylist() for rows in itertools.islice(order, steps)]
+    examples = objective_of(job).read("train")
+    examples = examples.drop_columns([name for name in examples.column_names if name.endswith("_hash")])
+    order = training_order(examples.num_rows, job.settings.batch_size, job.settings.seed)
+    return [examples.take(rows).to_pylist() for rows in itertools.islice(order, steps)]
 
 
 def write_starting_adapter(job, folder):
@@ -58,7 +59,21 @@ def _dpo_trainer(settings):
 
     kinds = _LOSS_TYPES[settings.loss]
     weights = [1, settings.nll_weight or 1][: len(kinds)]
-    return Trainer, functools.partial(trl.DPOConfig, loss_type=kinds, loss_weights=weights, max_length=None)
+    own = {"loss_type": kinds, "loss_weights": weights, "beta": settings.beta}
+    return Trainer, functools.partial(trl.DPOConfig, max_length=None, **own)
+
+
+def _sft_trainer(_):
+    import trl
+
+    class Trainer(trl.SFTTrainer):
+        def _prepare_dataset(self, dataset, *arguments):
+            def as_theirs(row):
+                return {"input_ids": row["sequences"], "assistant_masks": [min(1, it) for it in row["trained"]]}
+
+            return super()._prepare_dataset(dataset.map(as_theirs, remove_columns=dataset.column_names), *arguments)
+
+    return Trainer, functools.partial(trl.SFTConfig, max_length=None)
 
 
 def _simpo_trainer(settings):
@@ -74,16 +89,17 @@ def _simpo_trainer(settings):
             return columns
 
     own = {"loss_type": "simpo", "cpo_alpha": 0, "simpo_gamma": settings.simpo_gamma, "remove_unused_columns": False}
-    return Trainer, functools.partial(cpo.CPOConfig, **own)
+    return Trainer, functools.partial(cpo.CPOConfig, beta=settings.beta, **own)
 
 
-def losses(job, steps, on_step=lambda: None):
+def losses(job, steps, on_step=lambda: None, save_to=None):
     import datasets
     import peft
     import torch
     import transformers
 
-    base, make_config = (_simpo_trainer if job.settings.loss == "simpo" else _dpo_trainer)(job.settings)
+    makers = {"sft": _sft_trainer, "simpo": _simpo_trainer}
+    base, make_config = makers.get(getattr(job.settings, "loss", "sft"), _dpo_trainer)(job.settings)
 
     class Trainer(base):
         def _get_train_sampler(self, *_):
@@ -99,7 +115,6 @@ def losses(job, steps, on_step=lambda: None):
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         config = make_config(
             output_dir=scratch,
-            beta=job.settings.beta,
             learning_rate=job.settings.learning_rate,
             per_device_train_batch_size=job.settings.batch_size,
             max_steps=steps,
@@ -113,14 +128,17 @@ def losses(job, steps, on_step=lambda: None):
             report_to=[],
             disable_tqdm=True,
         )
+        start = job.start.folder if job.start else scratch
         trainer = Trainer(
-            peft.PeftModel.from_pretrained(reference.load(job.model.source), scratch, is_trainable=True),
+            peft.PeftModel.from_pretrained(reference.load(job.model.source), start, is_trainable=True),
             args=config,
             train_dataset=datasets.Dataset.from_list([pair for batch in batches(job, steps) for pair in batch]),
             processing_class=tokenizer,
             callbacks=[Watcher()],
         )
         trainer.train()
+    if save_to:
+        trainer.model.save_pretrained(save_to)
     return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
 
 
@@ -128,7 +146,10 @@ def record():
     with tempfile.TemporaryDirectory() as scratch:
         model = write_model(Path(scratch, "model"), "qwen3")
         jobs = {name: make_job(model, Path(scratch, name), **settings) for name, settings in RECIPES.items()}
-        return {name: [round(loss, 6) for loss in losses(job, 8)] for name, job in jobs.items()}
+        jobs["sft"] = make_sft_job(model, Path(scratch, "sft"))
+        jobs["dpo after sft"] = starting_from(make_job(model, Path(scratch, "after")), jobs["sft"])
+        found = {name: losses(job, 8, save_to=job.product.folder) for name, job in jobs.items()}
+    return {name: [round(loss, 6) for loss in values] for name, values in found.items()}
 
 
 if __name__ == "__main__":

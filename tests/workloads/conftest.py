@@ -12,6 +12,16 @@ def trained(tiny_model, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def supervised(tiny_model, tmp_path_factory):
+    """The same for `sft`."""
+    from sliceyard.workloads.train.worker import tune
+    from support.training import Listener, make_sft_job
+
+    job = make_sft_job(tiny_model, tmp_path_factory.mktemp("supervised"))
+    return job, tune(job, Listener())
+
+
+@pytest.fixture(scope="session")
 def engine(trained):
     from sliceyard.workloads.model.engine import Engine
 

@@ -108,5 +108,5 @@ def test_an_adapter_that_peft_saved_computes_what_peft_does(tiny_model, architec
     decoder = Decoder(tiny_model, architecture, jax.devices(), np.float32)
     decoder.hold({1: read_adapter(str(tmp_path))})
     start, cache = np.zeros(1, np.int32), decoder.empty_cache(1, 128)
-    ours = decoder.advance(np.array([PROBE]), start, np.ones(1, bool), len(PROBE) - 1, cache).logits[0]
+    ours = decoder.predict(decoder.advance(np.array([PROBE]), start, np.ones(1, np.int32), cache)).logits[-1]
     assert np.abs(ours - reference.logits(theirs, PROBE)[-1]).max() < 1e-3

@@ -24,13 +24,8 @@ RECORDED = json.loads(reference.RECORDED.read_text())
 
 def decoder_error(folder, kind, dtype=np.float32):
     decoder = Decoder(folder, read_architecture(folder / "config.json", kind), jax.devices(), dtype)
-    rows = [
-        decoder.advance(np.array([PROBE]), np.array([0]), np.array([False]), last, decoder.empty_cache(1, 128)).logits[
-            0
-        ]
-        for last in range(len(PROBE))[reference.SAMPLE[0]]
-    ]
-    return np.abs(np.array(rows)[:, reference.SAMPLE[1]] - RECORDED[kind]).max()
+    hidden = decoder.advance(np.array([PROBE]), np.array([0]), np.array([0]), decoder.empty_cache(1, 128))
+    return np.abs(np.asarray(decoder.predict(hidden).logits)[reference.SAMPLE] - RECORDED[kind]).max()
 
 
 @pytest.mark.parametrize("kind", CONFIGS)

@@ -12,6 +12,7 @@ import ray.train
 from sliceyard.launch.history.runs import list_runs
 from sliceyard.specs.errors import WorkError
 from sliceyard.specs.work.jobs import TrainJob
+from sliceyard.specs.work.tuning import TrainArgs
 from sliceyard.workloads.entry import known_cause
 from sliceyard.workloads.splits import read_split
 from sliceyard.workloads.train import driver
@@ -81,7 +82,11 @@ def test_damaged_or_missing_pairs_are_named_with_the_remedy(job, kept):
     ],
 )
 def test_only_a_failure_that_would_repeat_ends_training_at_once(error, words):
-    assert words in str(as_lasting(error)) if words else as_lasting(error) is None
+    assert (
+        words in str(as_lasting(error, TrainArgs.TO_SHORTEN))
+        if words
+        else as_lasting(error, TrainArgs.TO_SHORTEN) is None
+    )
 
 
 @pytest.mark.parametrize("error", [ValueError("Distributed system is not available"), DamagedCheckpointError()])

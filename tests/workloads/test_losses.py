@@ -17,7 +17,7 @@ def recorded():
 
 def test_each_loss_that_can_be_set_has_a_formula_and_a_recording():
     names, _ = get_args(TrainArgs.model_fields["loss"].annotation)
-    assert [*get_args(names)] == [*LOSSES] == [*recorded()]
+    assert [*get_args(names)] == [*LOSSES] == [*trl_peer.RECIPES] == [*recorded()][: len(LOSSES)]
 
 
 def test_dpo_gives_the_losses_recorded_from_trl(trained):

@@ -9,6 +9,7 @@ from sliceyard.specs.errors import InputError, WorkError
 from sliceyard.specs.work.jobs import Report
 from sliceyard.workloads.model.engine import Reply
 from sliceyard.workloads.predict import driver
+from sliceyard.workloads.predict.parts import read_input
 from sliceyard.workloads.predict.replica import Replica, standing_alone
 from support.training import Listener, predict_job
 
@@ -18,13 +19,13 @@ def predict(engine, monkeypatch):
     def run(job, most_parts=None):
         def answer(job, parts, *_):
             replica = Replica(job, 8)
-            replica._engine = engine
+            replica.engine = engine
             run.answered += parts[:most_parts]
             replica({"id": parts[:most_parts]})
             if most_parts:
                 raise InterruptedError
 
-        monkeypatch.setattr(driver, "_answer", answer)
+        monkeypatch.setattr(driver, "answer", answer)
         result = driver.predict(job, Listener())
         return result, [json.loads(line) for line in Path(result["predictions"]).read_bytes().splitlines()]
 
@@ -101,7 +102,7 @@ def test_a_file_without_prompts_is_refused_before_any_chip_is_asked_for(predict,
 def test_it_never_predicts_on_a_cpu_by_accident(trained, tmp_path):
     job = predict_job(trained, tmp_path).model_copy(update={"backend": "gpu"})
     replica = Replica(job, 1)
-    replica._parts.cut()
+    replica._parts.cut(read_input(job))
     with pytest.raises(WorkError, match="JAX sees 1 cpu devices, and not 1 on gpu"):
         Report.model_validate_json(replica({"id": [0]})["report"][0]).raise_if_failed()
 

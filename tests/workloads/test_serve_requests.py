@@ -157,7 +157,7 @@ def test_an_option_that_is_wrong_or_would_be_ignored_is_named(client, options, p
     assert refusal(post(client, options))["param"] == param
 
 
-@pytest.mark.parametrize("options", [{"logprobs": 21}, {"echo": True}, {"suffix": "."}, {"best_of": 2}])
+@pytest.mark.parametrize("options", [{"logprobs": 21}, {"suffix": "."}, {"best_of": 2}])
 def test_a_completion_is_refused_what_only_a_chat_may_leave_idle(client, options):
     assert [refusal(post(client, options, "completions"))["param"]] == list(options)
 

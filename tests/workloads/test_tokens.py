@@ -10,10 +10,11 @@ from sliceyard.rehearsal.random_model import TEMPLATE
 from sliceyard.specs.errors import InputError
 from sliceyard.specs.work.jobs import Adapter, Model, PredictJob
 from sliceyard.specs.work.settings import DataArgs, PredictArgs
+from sliceyard.workloads.data import content
 from sliceyard.workloads.data.drops import Dropped
 from sliceyard.workloads.data.layouts import read_pair
 from sliceyard.workloads.data.pair import Pair, Reasoned
-from sliceyard.workloads.data.tokens import PARTS, describe_remarks, prompt_tokens, tokenize_all
+from sliceyard.workloads.data.tokens import PARTS, prompt_tokens, tokenize_all
 from sliceyard.workloads.model.chat import ChatFormat, chat_format_of
 from support.commands import sliceyard
 from support.models import HYBRID_TEMPLATE, THINKING_TURNS
@@ -81,7 +82,7 @@ def test_what_a_template_has_no_place_for_is_said(spell):
     assert spell("hybrid", REASONED, thinking=False)[3] == ["elsewhere"]
     with pytest.raises(Dropped, match="has no place for reasoning"):
         spell("plain", REASONED)
-    [said] = describe_remarks({"reasoning": 1200, "system": 0})
+    [said] = content.PAIRS.describe_remarks({"reasoning": 1200, "system": 0})
     assert said.startswith("1,200 of the pairs have reasoning")
 
 
@@ -216,7 +217,7 @@ def test_a_special_token_inside_a_reply_is_kept_and_noted(spell, token):
     reply = f"The token {token} ends it."
     assert spell("plain", Pair([Q], "Yes", reply))[2:] == (f"{reply}<|im_end|>", ["special"])
     assert spell("hybrid", Pair([Q], Reasoned("Yes", reply), "No"))[3] == ["special"]
-    assert "special tokens inside a reply" in describe_remarks({"special": 1})[0]
+    assert "special tokens inside a reply" in content.PAIRS.describe_remarks({"special": 1})[0]
 
 
 @pytest.mark.parametrize("reply", ["Yes<|im_end|>", "A <b> or <|other|> tag", "<think>\nHm.\n</think>\n\nYes"])

@@ -1,10 +1,7 @@
 import itertools
 import json
 import math
-import os
 import signal
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -21,14 +18,14 @@ from sliceyard.specs.work.jobs import Adapter
 from sliceyard.workloads.model import network
 from sliceyard.workloads.splits import read_split
 from sliceyard.workloads.train import driver
-from sliceyard.workloads.train.batches import TOKEN_COLUMNS, Batch, Packer, training_order
+from sliceyard.workloads.train.batches import Packer, training_order
 from sliceyard.workloads.train.driver import scaling_config
+from sliceyard.workloads.train.examples import TOKEN_COLUMNS, Batch, PairLayout
 from sliceyard.workloads.train.tracking import tracking
 from sliceyard.workloads.train.trainer import Trainer
 from sliceyard.workloads.train.worker import tune
 from support import networks
-from support.commands import ROOT
-from support.training import Listener, make_job
+from support.training import Listener, in_a_process, make_job
 
 
 def test_the_loss_starts_at_ln_2_and_the_preference_is_learnt(trained):
@@ -62,12 +59,6 @@ def test_the_exported_adapter_gives_the_reported_margin_when_each_reply_is_score
         for row in read_split(job.data, "held_out", TOKEN_COLUMNS).to_pylist()
     ]
     assert np.mean(margins) == pytest.approx(result["heldOutMargin"], abs=1e-3)
-
-
-def in_a_process(job, *arguments, devices=1):
-    env = {"XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}", "PYTHONPATH": str(ROOT / "tests")}
-    command = [sys.executable, "-m", "support.training", job.model_dump_json(), *arguments]
-    return subprocess.run(command, env=os.environ | env, stdout=subprocess.PIPE, check=False)
 
 
 @pytest.mark.integration
@@ -180,14 +171,14 @@ _TOKENS = st.lists(st.integers(1, 3), min_size=1, max_size=40)
 def test_packing_keeps_each_reply_after_its_own_prompt_and_nothing_else(pairs, rows, is_whole):
     table = pa.table(dict(zip(TOKEN_COLUMNS, map(list, zip(*pairs, strict=True)), strict=True)))
     order = np.arange(len(pairs))
-    batch = Packer.fit([table], [order], len(pairs), rows)._replace(scores_shared_start=is_whole)(table, order)
+    batch = Packer.fit(PairLayout(is_whole), [table], [order], len(pairs), rows)(table, order)
     for index, (prompt, *replies) in enumerate(pairs):
         for part, reply in enumerate(replies, 1):
-            row, number, slots = np.nonzero(batch.replies == 2 * index + part - 1)
+            row, number, slots = np.nonzero(batch.sums == 2 * index + part - 1)
             own = Batch(*(array[row[0], number[0]] for array in batch))
-            seen = np.flatnonzero((own.pairs == index) & np.isin(own.parts, [0, part]))
+            seen = np.flatnonzero((own.examples == index) & np.isin(own.parts, [0, part]))
             assert own.tokens[seen].tolist() == prompt + reply[:-1]
             assert own.positions[seen].tolist() == list(range(len(seen)))
             assert own.sources[slots].tolist() == seen[-len(slots) :].tolist()
             assert own.targets[slots].tolist() == (reply if is_whole else reply[-len(slots) :])
-            assert batch.pairs[0, number[0], 0] >= 0  # Or its pass would not run.
+            assert batch.examples[0, number[0], 0] >= 0  # Or its pass would not run.

@@ -17,6 +17,7 @@ from . import files
 # What templates call the variable that switches thinking on and off.
 _SWITCHES = ("enable_thinking", "thinking")
 
+GENERATION_CONFIG = "generation_config.json"
 # A template is examined by what it makes of these texts.
 QUESTION, ANSWER, _THOUGHT = "Is0this0it?", "This0is0it.", "It0may0be."
 ASKED: list[Message] = [{"role": "user", "content": QUESTION}]
@@ -197,7 +198,7 @@ def chat_format_of(job: PredictJob | ServeJob) -> ChatFormat:
 
 
 def _configured_stops(folder: Path, name: str) -> list[int]:
-    file = folder / "generation_config.json"
+    file = folder / GENERATION_CONFIG
     try:
         stops = json.loads(file.read_bytes()).get("eos_token_id") if file.exists() else None
     except (ValueError, AttributeError):

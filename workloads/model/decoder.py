@@ -7,7 +7,7 @@ and called once for each, which leaves the weights where they are and updates th
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,6 +114,25 @@ class Decoder:
     def odds(self, hidden: jax.Array, following: np.ndarray, likeliest: int) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return the log-probability of the token that follows each column, and those and the ids of the likeliest."""
         return _odds(self.predict(hidden).logits, following, likeliest)
+
+
+def score_streamed(
+    read: Callable[[str], np.ndarray], architecture: Architecture, texts: Sequence[Sequence[int]]
+) -> list[np.ndarray]:
+    """Return the log-probability of each text's tokens after its first. One layer's weights are in memory at a time."""
+    rows, length = len(texts), max(map(len, texts))
+    tokens = np.array([[*text, *[0] * (length - len(text))] for text in texts], np.int32)
+    x, positions, gates = _enter(architecture, read(EMBEDDING), tokens, np.zeros(rows, np.int32), np.zeros((0, rows)))
+    for index in range(architecture.layers):
+        weights = {name: read(f"model.layers.{index}.{name}") for name in architecture.layer_tensors}
+        cache = tuple(jnp.zeros((rows, architecture.kv_heads, length, architecture.head_width)) for _ in "kv")
+        x, _ = jax.block_until_ready(
+            _layer(architecture, *architecture.attention_of(index), weights, x, positions, gates, cache)
+        )
+    head, norm = jnp.asarray(read(EMBEDDING if architecture.tied_embedding else HEAD)), read(FINAL_NORM)
+    following = np.roll(tokens, -1, axis=1)
+    each = (_leave(architecture, head, norm, hidden).logits for hidden in jnp.split(x, rows, axis=1))
+    return [np.asarray(_odds(it, following[row], 0)[0])[: len(texts[row]) - 1] for row, it in enumerate(each)]
 
 
 def rearranged(cache: Cache, rows: Sequence[int], positions: int) -> Cache:

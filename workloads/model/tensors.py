@@ -21,7 +21,7 @@ from .adapter_checks import ADAPTER_FIX, AdapterConfig, check_tensors, parse_con
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
-_FLOAT_TYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+FLOAT_TYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 
 
 class Lora(NamedTuple):
@@ -89,9 +89,9 @@ def read_adapter(folder: str) -> StoredAdapter:
     except SafetensorError as error:
         raise InputError.at(file, f"is damaged ({error}); {ADAPTER_FIX}") from None
     for name, tensor in stored:
-        if tensor["dtype"] not in _FLOAT_TYPES:
+        if tensor["dtype"] not in FLOAT_TYPES:
             raise InputError.at(file, f"holds {name} as {tensor['dtype']}; use an adapter that is not quantized")
-        values = np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]])
+        values = np.frombuffer(tensor["data"], FLOAT_TYPES[tensor["dtype"]])
         tensors[name] = values.astype(np.float32).reshape(tensor["shape"])
     return StoredAdapter(Lora(config.r, config.lora_alpha), tensors, config, file)
 

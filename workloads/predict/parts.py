@@ -43,7 +43,7 @@ def held_out_rows(job: PredictJob) -> Iterator[Row]:
 
 
 def row_of(conversation: Conversation) -> Row:
-    """Return a row that awaits a conversation's last reply. `expected` is its text, or the message if it calls tools."""
+    """Return a row that awaits a conversation's last reply. `expected` is its text, or a message that calls tools."""
     *prompt, reply = conversation.messages
     tools = {"tools": conversation.tools} if conversation.tools else {}
     return {"prompt": prompt, **tools, "expected": reply if reply.get(CALLS) else reply["content"]}

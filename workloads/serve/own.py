@@ -138,7 +138,7 @@ class OwnEngine:
 
 
 def _echoes(body: Generation, replies: list[Reply], chat: ChatFormat) -> list[Echo | None]:
-    """Return what goes before each reply. If the prompts' log-probabilities are asked for, have the engine keep them."""
+    """Return what goes before each reply. Have the engine keep the prompts' log-probabilities, if asked for."""
     if not (isinstance(body, Completion) and body.echo):
         return [None] * len(replies)
     for reply in replies:

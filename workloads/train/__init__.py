@@ -1,1 +1,1 @@
-"""DPO with LoRA, on Ray Train and Tunix."""
+"""Tuning with LoRA, on Ray Train and Tunix."""

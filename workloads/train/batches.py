@@ -32,7 +32,7 @@ class Packer(NamedTuple):
     def fit(
         cls, layout: Layout, tables: Sequence[pa.Table], order: Iterable[np.ndarray], batch_size: int, rows: int
     ) -> "Packer":
-        """Return the packer that holds any example of the tables, and costs least on the first table's first batches."""
+        """Return the packer that holds any example of the tables, and costs least on the first one's first batches."""
         sizes = [layout.sizes(table) for table in tables]
         longest, most_targets = np.concatenate(sizes).max(axis=0)
         tokens, targets = sizes[0].sum(axis=0)

@@ -109,7 +109,7 @@ def _does_not_stop(probability: float) -> str:
     return (
         f"the tuned model has not learnt to stop: where a held-out reply ends, it gives its end-of-turn token a "
         f"probability of {probability:.2g}. If a base model's token was never trained, LoRA cannot mend that; start "
-        "from the instruction-tuned model, or end turns with its eos_token in chat_template.jinja. Otherwise train longer"
+        "from the instruction-tuned model, or end turns with its eos_token in chat_template.jinja. Or else train longer"
     )
 
 

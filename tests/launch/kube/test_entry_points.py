@@ -76,7 +76,9 @@ def test_each_stage_runs_and_the_service_answers_through_haproxy(google, tiny_mo
 
     with local_cluster(deployment.pools.values(), tmp_path / "ray.log", env) as target:
         ray, results = target._client, {}
-        stages = plan_stages(deployment, model, resolve_dataset(deployment.workloads.data), "cpu", target.serve_address)
+        stages = plan_stages(
+            deployment, model, {"data": resolve_dataset(deployment.workloads.data)}, "cpu", target.serve_address
+        )
         for stage in stages:
             task = task_of(stage, 1)
             storage.write(storage.locate(task.folder) / "job.json", stage.job)

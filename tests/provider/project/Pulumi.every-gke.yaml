@@ -87,6 +87,14 @@ config:
       {pool: [large, v5p, ironwood, h100], learningRate: 1.0e-5, beta: 0.2, batchSize: 8, epochs: 2, maxSteps: 100, loraRank: 8, loraAlpha: 16,
        seed: 1, checkpointEverySteps: 10, maxHeldOutPairs: 100, loss: dpoNll, nllWeight: 0.5, schedule: cosine,
        warmupFraction: 0.1}
+    sft:
+      {pool: main, source: gs://team-pairs/chats.xlsx, split: train, columns: {messages: turns}, maxConversations: 1000,
+       maxTokens: 512, maxHeldOutConversations: 100, learningRate: 2.0e-4, loraRank: 8, loraAlpha: 16, thinking: false}
+    evaluate:
+      {pool: main, source: gs://team-corpus/cases.jsonl, maxPrompts: 100, against: 3fa9c1, pattern: "^[A-Z]",
+       judge: {url: https://judge.example/v1, model: judge, criteria: It is brief.},
+       gate: {minAccuracy: 0.6, minExactMatch: 0.1, minPattern: 0.9, minValidJson: 0, maxCutOff: 0.1, maxMeanTokens: 200,
+              minWinRate: 0.5}}
     predict:
       {pool: main, source: gs://team-corpus/prompts.xlsx, encoding: utf-8, sheet: Prompts, maxPrompts: 100,
        maxPromptTokens: 256, maxReplyTokens: 64, batchSize: 8, thinking: false}

@@ -27,4 +27,7 @@ config:
   sliceyard:workloads:
     model: Qwen/Qwen3-4B-Instruct-2507
     data: {source: gs://team-pairs/pairs.jsonl}
-    train: {pool: gpu, loss: simpo, simpoGamma: 1}
+    train:
+      {pool: gpu, simpoGamma: 1, startFrom: 3fa9c1,
+       sweep: {loss: [simpo, dpoNll], learningRate: [1.0e-5], schedule: [cosine], warmupFraction: [0.1], beta: [2], nllWeight: [1],
+               simpoGamma: [0.5], batchSize: [8], epochs: [1], maxSteps: [9], loraRank: [8], loraAlpha: [8], seed: [1, 2]}}

@@ -1,5 +1,8 @@
 """What the launcher and a job tell each other, through two files in the attempt's folder."""
 
+# Jobs are frozen, so each may narrow the type of `settings`.
+# pyright: reportIncompatibleVariableOverride=false
+
 from datetime import datetime
 from typing import Any, Literal
 

@@ -196,7 +196,7 @@ class TrainArgs(Tuning):
         """Return the settings of each run of the sweep, as a stack without a sweep would have them."""
         trials: list[TrainArgs] = []
         for values in itertools.product(*self.grid.values()) if self.sweep else ():
-            own = dict(self) | dict(zip(self.grid, values, strict=True)) | {"sweep": None}
+            own: dict[str, Any] = dict(self) | dict(zip(self.grid, values, strict=True)) | {"sweep": None}
             own |= {name: None for name, loss in _OF_ONE_LOSS.items() if own["loss"] != loss}
             if (trial := TrainArgs(**own)) not in trials:
                 trials.append(trial)

@@ -60,8 +60,8 @@ def test_sft_is_served_with_no_dpo_and_its_data_is_prepared_once(rig):
     assert rig.statuses(sft=SFT, **alone) == ["done", "done"]
     assert (jobs := jobs_of(rig, sft=SFT, **alone))["serve"].adapter == jobs["sft"].product
     rig.target.events.clear()
-    assert rig.statuses(sft=SFT | {"epochs": 2}, serve=None, **alone) == ["done"]
-    assert [it for it in rig.target.events if it.startswith("start")] == ["start sft"]
+    assert rig.statuses(sft=SFT | {"epochs": 2}, **alone) == ["done", "done"]
+    assert [it for it in rig.target.events if it.startswith("start")] == ["start sft", "start serve"]
 
 
 def test_dpo_may_start_from_an_earlier_run_and_takes_its_shape(rig):
@@ -90,7 +90,7 @@ def test_a_sweep_that_is_killed_or_widened_trains_only_what_is_left(rig, trials)
     trials.outcomes[0.2], trials.ran = 0.9, []
     assert rig.statuses(train=BETAS) == ["skipped", "done", "done"] and trials.ran == [0.2, 0.3]
     assert rig.statuses(train=BETAS, serve=None) == ["skipped", "skipped"]
-    rig.launch(train={"sweep": {"beta": [0.4, 0.1, 0.2]}}, serve=None)
+    rig.launch(train={"sweep": {"beta": [0.4, 0.1, 0.2]}})
     assert trials.ran == [0.2, 0.3, 0.4]
 
 

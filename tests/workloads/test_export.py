@@ -34,13 +34,15 @@ def in_type(folder, dtype):
     return folder
 
 
-def add_run(root, model, strength=1.0, make=make_job):
-    """Write a finished run with a random adapter, and return the adapter's folder."""
+def add_run(root, model, strength=1.0, make=make_job, tuned=None):
+    """Write a finished run with the adapter `tuned`, or a random one, and return the adapter's folder."""
     job = make(model, root / "runs/data/d").model_copy(update={"model": resolve_model(str(model))[0]})
     stage = "train" if make is make_job else "sft"
     folder = write_random_adapter(root / f"runs/{stage}/{KEY}/adapters/tuned", model, 0)
-    stored = tensors.read_adapter(str(folder))
-    tensors.write_adapter(tensors.Adapter(tensors.Lora(4, 8 * strength), stored.tensors), str(folder), "model")
+    stored = tensors.read_adapter(tuned or str(folder))
+    tensors.write_adapter(
+        tensors.Adapter(tensors.Lora(4, stored.lora.alpha * strength), stored.tensors), str(folder), "model"
+    )
     stated = job.model_dump(mode="json") | {"tokensVersion": 2}
     record = RunRecord(stage=stage, key=KEY, finished_at=datetime.now(UTC), seconds=1, job=stated, result={})
     storage.write(folder.parents[1] / "record.json", record)
@@ -81,16 +83,16 @@ def test_a_merged_model_is_the_base_with_its_adapter(tiny_model, tmp_path, expor
 
 def test_the_reported_margin_is_the_one_that_training_measured(trained, tmp_path, exported):
     job, result = trained
-    adapter = add_run(tmp_path, storage.locate(job.model.source))
-    for file in storage.locate(result["adapter"]).iterdir():
-        storage.copy(file, adapter / file.name)
+    add_run(tmp_path, storage.locate(job.model.source), tuned=result["adapter"])
     assert exported()["adapterMargin"] * job.settings.beta == pytest.approx(result["heldOutMargin"], abs=1e-3)
 
 
-def test_a_gentle_run_survives_bfloat16_which_rounding_to_the_nearest_would_undo(tmp_path, exported, monkeypatch):
+def test_a_gentle_run_survives_bfloat16_which_rounding_to_the_nearest_would_undo(
+    trained, tmp_path, exported, monkeypatch
+):
     model = in_type(write_model(tmp_path / "model", "qwen3"), ml_dtypes.bfloat16)
-    add_run(tmp_path, model, strength=0.002)
-    assert exported()["marginKept"] == pytest.approx(1, abs=0.25)
+    add_run(tmp_path, model, strength=0.002, tuned=trained[1]["adapter"])
+    assert exported()["marginKept"] == pytest.approx(1, abs=0.1)
     exported("again", examples=0)
     assert all(it.read_bytes() == (tmp_path / "again" / it.name).read_bytes() for it in (tmp_path / "out").iterdir())
     monkeypatch.setattr(merged, "round_stochastically", lambda values, dtype, _: values.astype(dtype))
@@ -99,7 +101,7 @@ def test_a_gentle_run_survives_bfloat16_which_rounding_to_the_nearest_would_undo
 
 
 def test_merging_holds_less_than_a_shard(tmp_path):
-    model = write_model(tmp_path / "model", "llama", num_hidden_layers=24, intermediate_size=1024)
+    model = write_model(tmp_path / "model", "llama", num_hidden_layers=64, intermediate_size=1024)
     source = source_of(model, write_random_adapter(tmp_path / "adapter", model, 0))
     (tmp_path / "warm").mkdir(), (tmp_path / "out").mkdir()
     merged.write_merged(source, tmp_path / "warm", str)
@@ -155,7 +157,7 @@ def test_transformers_loads_a_merged_model(tmp_path, exported, kind):
 
 # llama.cpp takes these from a Gemma's size, and has no window for a Mistral.
 _AS_LLAMA_CPP = {"query_pre_attn_scalar": 16, "sliding_window": 512}
-_GEMMA3 = {"sliding_window_pattern": 6, "rope_local_base_freq": 1e4, "rope_scaling": None}
+_GEMMA3 = {"num_hidden_layers": 6, "sliding_window_pattern": 6, "rope_local_base_freq": 1e4, "rope_scaling": None}
 
 
 @pytest.mark.slow
@@ -163,7 +165,7 @@ _GEMMA3 = {"sliding_window_pattern": 6, "rope_local_base_freq": 1e4, "rope_scali
 def test_llama_server_gives_our_log_probabilities_with_the_gguf_adapter(tmp_path, kind):
     changes = _AS_LLAMA_CPP | (_GEMMA3 if kind == "gemma3" else {})
     model = real_model() if kind == "real" else write_model(tmp_path / "model", kind, **changes)
-    adapter = add_run(tmp_path, model, strength=0.05 if kind == "real" else 1)
+    adapter = add_run(tmp_path, model, strength=0.2 if kind == "real" else 1)
     write_gguf(source_of(model, adapter), tmp_path, str)
     engine = Engine(resolve_model(str(model))[0], str(adapter), 1)
     base, tuned = (

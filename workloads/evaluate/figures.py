@@ -30,7 +30,7 @@ def _is_json(text: str) -> bool:
 
 class Figures:
     def __init__(self, models: list[str], pattern: str | None) -> None:
-        self._pattern, self._counts = pattern and re.compile(pattern), Counter[str]()
+        self._pattern, self._counts = re.compile(pattern) if pattern else None, Counter[str]()
         self._sums: dict[str, defaultdict[str, float]] = {name: defaultdict(float) for name in models}
         self._leads = Counter[int]()
         """For each prompt, by its hash: on how many more of its pairs the tuned model is right than the earlier run."""

@@ -19,11 +19,12 @@ def at_equal_length(scores: list[float], longer_by: list[int]) -> float:
     A score is 1 for a win, 0.5 for a tie and 0 for a loss.
     """
     won, lengths = np.array(scores), np.array(longer_by, float)
-    longer = np.tanh(lengths / (np.abs(lengths).mean() or 1))
+    # By how much a reply is the longer, and whether it is.
+    longer = np.stack([np.tanh(lengths / (np.abs(lengths).mean() or 1)), np.sign(lengths)])
 
     def loss(weights: np.ndarray) -> float:
-        logits = weights[0] + weights[1] * longer
-        penalty = _PENALTY_ON_MERIT * weights[0] ** 2 + _PENALTY_ON_LENGTH * weights[1] ** 2
+        logits = weights[0] + weights[1:] @ longer
+        penalty = _PENALTY_ON_MERIT * weights[0] ** 2 + _PENALTY_ON_LENGTH * weights[1:] @ weights[1:]
         return float((np.logaddexp(0, logits) - won * logits).sum() + penalty / 2)
 
-    return float(special.expit(optimize.minimize(loss, np.zeros(2)).x[0]))
+    return float(special.expit(optimize.minimize(loss, np.zeros(3)).x[0]))

@@ -41,7 +41,8 @@ class Objective(Protocol):
 
 
 class Preferences:
-    figures = ("losses", "chosenRewards", "rejectedRewards", "accuracies")
+    layout: Layout
+    figures: tuple[str, ...] = ("losses", "chosenRewards", "rejectedRewards", "accuracies")
 
     def __init__(self, job: TrainJob) -> None:
         self._job, self._settings, self._loss = job, job.settings, loss_of(job.settings)
@@ -65,7 +66,7 @@ class Preferences:
         if rival := self._job.rival:
             try:
                 folders = (rival.folder, rival.reference)
-                theirs = margins(*(weights.with_adapter(tuned, it and read_adapter(it)) for it in folders))
+                theirs = margins(*(weights.with_adapter(tuned, read_adapter(it) if it else None) for it in folders))
                 result["rivalAccuracy"] = {rival.folder.rpartition("/")[2]: float((theirs > 0).mean())}
             except InputError as error:  # The run is still good. The gate says that it could not compare.
                 print(f"the served adapter was not scored: {error}", flush=True)
@@ -73,7 +74,9 @@ class Preferences:
 
 
 class Imitation:
-    figures, layout, has_reference = ("losses",), SequenceLayout(), False
+    layout: Layout = SequenceLayout()
+    figures: tuple[str, ...] = ("losses",)
+    has_reference = False
 
     def __init__(self, job: SftJob) -> None:
         self._job = job

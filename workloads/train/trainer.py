@@ -60,9 +60,9 @@ class Trainer(dpo_trainer.DPOTrainer):
             optax.adamw(learning_rates(settings, steps), weight_decay=0),
         )
         # The reference is the policy before its first update, and shares its base weights.
-        policy = Scorer(network, settings.batch_size)
+        policy, self.start = Scorer(network, settings.batch_size), nnx.clone(network)
         try:
-            super().__init__(policy, nnx.clone(policy), optimizer, config)
+            super().__init__(policy, Scorer(self.start, settings.batch_size), optimizer, config)
         except Exception as error:
             if newest_checkpoint(job) and is_damage(error):
                 raise DamagedCheckpointError from error

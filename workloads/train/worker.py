@@ -68,7 +68,7 @@ def tune(job: TuneJob, reporter: Reporter, workers: int = 1) -> dict[str, Any] |
         resumed_from = trainer.train_steps
         trainer.train(order)
         progress(f"scoring {held_out.num_rows} held-out examples")
-        scores = objective.held_out(trainer.score, policy, trainer.ref_model.network, held_out)
+        scores = objective.held_out(trainer.score, policy, trainer.start, held_out)
         tracker.summarize({name: it for name, it in scores.items() if isinstance(it, float)})
     adapter = weights.extract_adapter(policy, lora)
     if not is_first:

@@ -28,7 +28,7 @@ _FILES_SHOWN = 6
 _NOTES_SHOWN = 6
 _WITHOUT_MODEL = "To see what the model is trained on, add --model NAME --tokens. Only its tokenizer is loaded."
 _NO_PAIRS = (
-    "Note: this is unpaired (SFT) data, and is shown as `sft` reads it. DPO needs a chosen and a rejected reply."
+    "Note: this is unpaired (SFT) data, and is shown as `sft` reads it. For DPO, it would need rejected replies too."
 )
 _TRY_CONVERSATIONS = "to read it as `sft` does, add --as conversations"
 

@@ -5,13 +5,14 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from pydantic.alias_generators import to_camel
 from rich.text import Text
 from rich.tree import Tree
 
 from ..specs.cloud import roles
 from ..specs.hardware.pool import Pool
 from ..specs.site import Site
-from ..specs.work.kinds import DATA, SERVE
+from ..specs.work.kinds import DATA, SERVE, TRAIN
 from ..specs.work.settings import ServeArgs
 from ..stacks.overrides import resolve_with
 from ..stacks.resolve import Stack
@@ -143,6 +144,8 @@ def _summary(plan: "Plan") -> list[str]:
         stages += [f"{name} on {pools.get(name, 'system')}" for name in workloads.stages if name != DATA.name]
         heading = f"Jobs for {workloads.model}" if workloads.uses_model else "Jobs"
         lines.append(f"{heading}: {', then '.join(stages) or 'none'}")
+        if (train := workloads.train) and train.sweep and TRAIN.name in workloads.stages:
+            lines.append(f"Sweep: {len(train.trials)} trials in turn, over {', '.join(map(to_camel, train.grid))}")
         if workloads.serve and not deployment.parked:
             lines.append(
                 _service_line(workloads.serve, [deployment.all_pools[it] for it in workloads.pools[SERVE.name]])

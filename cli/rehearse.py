@@ -52,6 +52,10 @@ def run(
             _view_of(settings).content.check_start(source, MOST_ROWS, settings)
         if source:
             display.line(name, f"a rehearsal reads the first {MOST_ROWS} rows at most, and cuts long texts", "dim")
+        elif source_kind(settings.source) == "local":
+            display.line(
+                name, f"a rehearsal reads the shipped pairs; for yours, add --data {settings.source}", "yellow"
+            )
 
     local = plan.deployment.model_copy(update={"workloads": workloads})
     with rehearse(local, folder, display.progress, model=model, sources=sources, without=without) as rehearsal:

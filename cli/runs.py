@@ -131,7 +131,8 @@ def _paths(rows: list[dict[str, Any]]) -> dict[str, bool]:
 
 def _setting(row: dict[str, Any], path: str) -> str:
     value = row["settings"].get(path)
-    return "(default)" if value is None else str(value)
+    has_section = any(it.partition(".")[0] == path.partition(".")[0] for it in row["settings"])
+    return str(value) if value is not None else "(default)" if has_section else "-"
 
 
 def _table(headings: Iterable[str], whole: int) -> Table:

@@ -8,6 +8,7 @@ import jinja2
 
 from ...specs import storage
 from ...specs.work import accuracy, summaries
+from ...specs.work.kinds import EVALUATE
 from ...specs.work.stages import Stage
 from .charts import BOX, Chart, line_chart
 from .records import read_record
@@ -23,7 +24,9 @@ def write_reports(root: str, stages: Sequence[Stage]) -> None:
     for stage in (it for it in stages if it.kind.makes_adapter):
         runs = {stage.title_of(it): Run(root, record) for it in stage.runs if (record := read_record(it))}
         for run in runs.values():
-            page = render(run, [result for key, result in later if key == run.record.key], runs if stage.trials else {})
+            own = [result for key, result in later if key == run.record.key]
+            earlier = [it.result for it in run.replies(EVALUATE.name)[-1:]]  # Of a launch in which it was the last run.
+            page = render(run, own + earlier, runs if stage.trials else {})
             storage.write_bytes(storage.locate(f"{run.folder}/{REPORT_PAGE}"), page.encode(errors="replace"))
 
 

@@ -1,7 +1,7 @@
 """Settings of the `evaluate` stage, and its gate: the figures that a run must reach before it is served."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -60,7 +60,7 @@ class Gate(Spec):
     max_mean_tokens: Positive | None = None
     """The largest mean length of a reply."""
     min_win_rate: _Share | None = None
-    """The least win rate before the judge, controlled for length: against the base model, and against `against`."""
+    """The least win rate before the judge, both as it is and at equal length, against the base model and `against`."""
 
 
 class EvaluateArgs(PredictArgs):
@@ -96,12 +96,18 @@ class EvaluateArgs(PredictArgs):
 
     def unmet(self, result: dict[str, Any]) -> Iterator[str]:
         """Yield a sentence for each figure of the gate that a result misses. One that was not measured is missed."""
-        win_rates = [it["lengthControlled"] for it in result.get("judge", {}).values()]
-        figures = result["models"].get(TUNED, {}) | {"winRate": min(win_rates, default=None)}
+        figures = result["models"].get(TUNED, {}) | {"winRate": _lowest_win_rate(result.get("judge", {}).values())}
         for name, limit in (it for it in self.gate or () if it[1] is not None):
             bound, _, figure = name.partition("_")
             setting = f"evaluate.gate.{to_camel(name)} is {limit:g}"
             if (value := figures.get(to_camel(figure))) is None:
-                yield f"{setting}, and no row has what that figure needs"
+                yield f"{setting}, and too few rows have what that figure needs"
             elif value < limit if bound == "min" else value > limit:
                 yield f"{setting}, and the tuned model has {value:.3f}"
+
+
+def _lowest_win_rate(judged: Collection[dict[str, Any]]) -> float | None:
+    """Return the lowest of the judge's rates, or None if it gave no verdict on most comparisons with some model."""
+    if any(it["unparsed"] > it["wins"] + it["losses"] + it["ties"] for it in judged):
+        return None
+    return min((it[rate] for it in judged for rate in ("winRate", "lengthControlled")), default=None)

@@ -223,3 +223,7 @@ class Workloads(Spec):
             yield "sft.thinking and data.thinking differ, so the two stages may end their prompts differently"
         for name in filter(self.train.is_set, self.train.grid) if self.train else ():
             yield f"train.{to_camel(name)} is not used, since train.sweep gives its values"
+        for trial in (self.train.trials or [self.train]) if self.train else ():
+            if trial.loss in ("normalized", "simpo") and trial.beta < 1:
+                yield f"train.beta is {trial.beta:g}, and the loss {trial.loss} usually needs 2 or more"
+                break

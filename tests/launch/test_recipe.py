@@ -106,8 +106,14 @@ def test_a_missed_gate_stops_the_launch_and_a_lower_one_needs_no_new_evaluation(
     *_, failed = rig.launch(evaluate={"gate": {"minAccuracy": 0.8, "maxCutOff": 0.5, "minExactMatch": 0}})
     assert failed.name == "evaluate" and "start serve" not in rig.target.events
     assert "minAccuracy is 0.8, and the tuned model has 0.750" in str(failed.error)
-    assert "minExactMatch is 0, and no row has" in str(failed.error) and "maxCutOff" not in str(failed.error)
+    assert "minExactMatch is 0, and too few rows have" in str(failed.error) and "maxCutOff" not in str(failed.error)
     assert rig.statuses(evaluate={"gate": {"minAccuracy": 0.75}}) == ["skipped"] * 3 + ["done"]
+
+
+def test_the_report_of_sft_keeps_its_evaluation_when_dpo_is_added(rig):
+    _, sft, _ = rig.launch(sft=SFT, train=None, evaluate={}, serve=None)
+    rig.launch(sft=SFT, serve=None)
+    assert "mean tokens" in Path(sft.result["report"]).read_text()
 
 
 @pytest.mark.parametrize("name", ["sft", "evaluate"])

@@ -135,6 +135,17 @@ def test_no_verdict_is_counted_and_helps_neither(wordy, said):
     assert (found["unparsed"], found["winRate"]) == (4, 0.5)
 
 
+@pytest.mark.parametrize("decide", [lambda *_: "I cannot say.", lambda a, b: "A" if a.startswith("bb") else "B"])
+def test_a_model_with_no_verdicts_or_only_losses_misses_the_gate(wordy, decide):
+    result = {"models": {}, "judge": {"base": judged(wordy[1:5], decide)}}
+    assert [*evaluation.EvaluateArgs(gate={"minWinRate": 0.4}).unmet(result)]
+
+
+def test_a_list_of_expected_replies_is_not_taken_for_its_first(trained, tmp_path):
+    (file := tmp_path / "cases.jsonl").write_text(json.dumps({"prompt": "a", "expected": ["ok", "okay"]}))
+    assert "give one expected reply" in next(read_cases(job_of(trained, tmp_path, source=str(file))))["error"]
+
+
 def test_a_judge_that_refuses_ends_the_stage_before_any_reply_and_its_key_is_not_shown(trained, tmp_path, monkeypatch):
     monkeypatch.setenv(JUDGE_KEY_ENV, "sesame")
     with judge_at(lambda *_: "A", key="other") as url, pytest.raises(WorkError, match=r"401.*judgeApiKey") as refusal:

@@ -84,6 +84,7 @@ class Reader:
         column = self._tools_column(fields)
         tools = read_tools(fields.row.get(column), column)
         read = {fields.sources.get(part, "").partition(".")[0] for part in (*parts, "system", "history")} | {column}
+        read |= {fields.sources["label"]} if is_kto else set()
         layout = _LAYOUTS.get(fields.named("prompt"), "prompt and completion" if len(parts) > 1 else "messages")
         conversation = Conversation(self._checked(with_system(fields, messages)), tools)
         return _Read(layout, conversation, [it for it in fields.row if it not in read])
@@ -108,6 +109,8 @@ class Reader:
             raise Dropped("too long", f"has {len(messages):,} messages, and the limit is {MOST_TURNS:,}; split it")
         trained = [index for index, message in enumerate(messages) if is_trained(message)]
         asked = next((index for index, message in enumerate(messages) if message["role"] == "user"), len(messages))
+        if not trained and any(it["role"] == "assistant" for it in messages):
+            raise Dropped("no reply", "every reply has the weight 0; give one the weight 1, or remove the row")
         if not trained:
             raise Dropped("no reply", f"has no reply from the assistant to train on; add one, or {_MAP_THEM}")
         if trained[-1] < asked or not any(it["content"].strip() for it in messages if it["role"] == "user"):

@@ -48,7 +48,8 @@ class Judge:
 
     def check(self) -> None:
         """Raise WorkError unless the judge answers, so that a wrong URL or key shows before any reply is generated."""
-        self._ask([{"role": "user", "content": "What is 2 + 2?"}], "4", "5", ())
+        if not self._ask([{"role": "user", "content": "What is 2 + 2?"}], "4", "5", ()):
+            raise self._failure("does not end its answer with `Verdict: A`, `Verdict: B` or `Verdict: tie`, as asked")
 
     def add_verdicts(self, rows: list[Row], models: list[str]) -> bool:
         """Add the tuned model's verdict against each other model to the rows that lack them. Return whether any did."""

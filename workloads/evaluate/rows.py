@@ -67,6 +67,8 @@ def _with_completion(row: dict[str, Any]) -> dict[str, Any]:
     names = {plain(key): key for key in row}
     if not (column := next((names[name] for name in _EXPECTED if name in names), None)):
         return row
-    is_number = isinstance(value := row[column], int | float) and math.isfinite(value)
+    if isinstance(value := row[column], list) and not all(isinstance(it, dict) for it in value):
+        raise Dropped("malformed", f"{column} is a list; give one expected reply, as text")
+    is_number = isinstance(value, int | float) and math.isfinite(value)
     others = {key: it for key, it in row.items() if key != column}
     return type(row)(others | {"output": json.dumps(value) if is_number else value})

@@ -9,6 +9,7 @@ from ray.util.tpu import get_jax_env_vars
 from ...specs.errors import WorkError
 from ...specs.hardware.tpu import TpuPool
 from ...specs.work.jobs import PredictJob, Report
+from ..conversations.conversation import CALLS
 from ..data.drops import Dropped
 from ..data.tokens import prompt_tokens
 from ..entry import known_cause
@@ -103,8 +104,8 @@ def _as_written(row: Row, chat: ChatFormat) -> str | None:
     """Return the text that a model writes for an expected message with tool calls, or None if it cannot write one."""
     try:
         whole = chat.render_finished([*row["prompt"], row["expected"]], row.get("tools"))
-        return chat.decode(
-            chat.encode([whole.removeprefix(chat.render(row["prompt"], None, row.get("tools")))])[0][:-1]
-        )
+        said = whole.removeprefix(chat.render(row["prompt"], None, row.get("tools")))
     except ValueError:
         return None
+    is_written = all(call["function"]["name"] in said for call in row["expected"][CALLS])
+    return chat.decode(chat.encode([said])[0][:-1]) if is_written else None

@@ -73,8 +73,8 @@ check-locks: $(BIN)/uv
 	$(LOCK_GPU_IMAGE) launch/images/gpu.in -c launch/images/gpu.txt --only-binary :all: --no-binary promise \
 		| diff - launch/images/gpu.txt
 
-BENCHMARKS ?= plan scale rehearsal data dpo prediction serving
-benchmark: .venv/.test .venv/.reference
+BENCHMARKS ?= plan scale rehearsal data dpo sft step prediction serving
+benchmark: .venv/.test .venv/.reference .venv/llama
 	for name in $(BENCHMARKS); do \
 		JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 NO_GCE_CHECK=true HF_HUB_DISABLE_TELEMETRY=1 PYTHONPATH=tests \
 			$(BIN)/python benchmarks/$$name.py || exit; \

@@ -9,50 +9,42 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from sliceyard.components import TpuV6eSliceArgs
 from sliceyard.rehearsal.scale import DEFAULT_DATA
-from sliceyard.specs.work.jobs import Model, TrainJob
+from sliceyard.specs.work.jobs import TrainJob
 from sliceyard.specs.work.tuning import TrainArgs
 from sliceyard.workloads.model.chat import ChatFormat
+from sliceyard.workloads.train.examples import TOKEN_COLUMNS
 from support import trl_peer
 from support.models import real_model
+from support.training import job_on, write_splits
 
 STEPS, BATCH, LIMIT = 6, 4, 64
 
 
-def make_job(folder: Path) -> TrainJob:
-    """Spans of text whose lengths are log-normal about half of the limit, and cut at it."""
-    model, random = real_model(), np.random.default_rng(0)
-    rows = map(json.loads, DEFAULT_DATA.read_text().splitlines())
-    [text] = ChatFormat(model, "").encode([" ".join(f"{row['prompt']} {row['rejected']}" for row in rows)])
+def spans() -> Callable[[], list[int]]:
+    """Return a source of spans of text, whose lengths are log-normal about half of the limit, and cut at it."""
+    random, rows = np.random.default_rng(0), map(json.loads, DEFAULT_DATA.read_text().splitlines())
+    [text] = ChatFormat(real_model(), "").encode([" ".join(f"{row['prompt']} {row['rejected']}" for row in rows)])
 
     def span() -> list[int]:
         start = random.integers(len(text) - LIMIT)
         return text[start : start + int(np.clip(random.lognormal(np.log(LIMIT / 2), 0.6), 4, LIMIT))]
 
-    for split, count in (("train", STEPS * BATCH), ("held_out", 1)):
-        pairs = [
-            {"pair_hash": n, "prompt_ids": span(), "chosen_ids": span(), "rejected_ids": span()} for n in range(count)
-        ]
-        (folder / f"pairs/split={split}").mkdir(parents=True)
-        pq.write_table(pa.Table.from_pylist(pairs), folder / f"pairs/split={split}/0.parquet")
-    return TrainJob(
-        model=Model(name="model", source=str(model), revision="0"),
-        output=str(folder / "run"),
-        settings=TrainArgs(batch_size=BATCH, learning_rate=1e-4),
-        pool=TpuV6eSliceArgs(topology="1x1").describe("main"),
-        backend="cpu",
-        data=str(folder),
-    )
+    return span
+
+
+def make_job(folder: Path) -> TrainJob:
+    span = spans()
+    pairs = [{"pair_hash": n} | {column: span() for column in TOKEN_COLUMNS} for n in range(STEPS * BATCH + 1)]
+    write_splits(folder / "pairs", pairs[:-1], pairs[-1:])
+    return job_on(TrainJob, real_model(), folder, TrainArgs(batch_size=BATCH, learning_rate=1e-4))
 
 
 def ours(job: TrainJob, on_step: Callable[[], None]) -> list[float]:
@@ -123,13 +115,16 @@ def measure(name: str) -> None:
     print(json.dumps({"rate": tokens / (ends[-1] - ends[0]), "losses": losses, "filled": filled}))
 
 
-def compare() -> None:
+def compare(script: str, trainers: Iterable[str], measure: Callable[[str], None]) -> None:
+    """Run the script once for each trainer and print the ratios, or, in such a run, measure that trainer."""
+    if sys.argv[1:]:
+        measure(sys.argv[1])
+        return
     found = {
-        name: json.loads(subprocess.check_output([sys.executable, __file__, name]).splitlines()[-1])
-        for name in TRAINERS
+        name: json.loads(subprocess.check_output([sys.executable, script, name]).splitlines()[-1]) for name in trainers
     }
     own = found.pop("ours")
-    print(f"ours: {own['rate']:.1f} real tokens/s; the pairs fill {own['filled']:.0%} of the fixed length")
+    print(f"ours: {own['rate']:.1f} real tokens/s; the examples fill {own['filled']:.0%} of the padded length")
     for name, peer in found.items():
         print(f"{name}: {peer['rate']:.1f} real tokens/s; ours is {own['rate'] / peer['rate']:.2f}x")
     for name, losses in (("ours", own["losses"]), ("trl", found["trl"]["losses"])):
@@ -137,4 +132,4 @@ def compare() -> None:
 
 
 if __name__ == "__main__":
-    measure(sys.argv[1]) if sys.argv[1:] else compare()
+    compare(__file__, TRAINERS, measure)

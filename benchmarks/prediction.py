@@ -1,4 +1,4 @@
-"""Greedy generation on SmolLM2 in float32: our engine, a loop with no KV cache, and transformers' `generate`.
+"""Greedy generation on SmolLM2 in float32: our engine, and transformers' `generate`.
 
 Each gets the same prompts as one batch, and runs once untimed. Tokens after a reply's end are not counted.
 """
@@ -9,13 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from flax import nnx
 
 from sliceyard.rehearsal.scale import DEFAULT_DATA
 from sliceyard.specs.work.jobs import Model
 from sliceyard.specs.work.settings import PredictArgs
 from sliceyard.workloads.model.engine import Engine, Reply
-from support import networks, reference
+from support import reference
 from support.models import real_model
 
 BATCH, NEW_TOKENS = PredictArgs().batch_size, 48
@@ -52,24 +51,12 @@ def main() -> None:
         replies["theirs"] = [row[: next((n for n, t in enumerate(row, 1) if t in stops), None)] for row in rows]
         return sum(map(len, replies["theirs"]))
 
-    network, length = networks.load(folder), width + NEW_TOKENS
-    forward = nnx.jit(
-        lambda network, *inputs: network.logits(network.hidden_states(*inputs))[:, width].argmax(-1),
-    )
-
-    def no_cache() -> int:
-        """One step. Each runs the whole padded length again, so all cost the same."""
-        tokens = np.pad(padded.clip(0), ((0, 0), (0, NEW_TOKENS)))
-        mask = np.tril(np.ones((BATCH, length, length), bool))
-        return len(np.asarray(forward(network, tokens, np.tile(np.arange(length), (BATCH, 1)), mask)))
-
     own = rate(ours)
     print(
         f"ours: {own:.1f} tokens/s, for {BATCH} prompts of up to {width} tokens and {NEW_TOKENS} new ones", flush=True
     )
-    for peer in (transformers, no_cache):
-        theirs = rate(peer)
-        print(f"{peer.__name__}: {theirs:.2f} tokens/s; ours is {own / theirs:.2f}x", flush=True)
+    theirs = rate(transformers)
+    print(f"transformers: {theirs:.2f} tokens/s; ours is {own / theirs:.2f}x")
     same = sum(a == b for a, b in zip(replies["ours"], replies["theirs"], strict=True))
     print(f"{same} of {BATCH} replies are those of transformers, token for token")
 

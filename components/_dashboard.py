@@ -80,6 +80,16 @@ _ROWS = {
             },
         ),
         _Panel("Loss", "short", {_CLUSTER: _by_cluster("max", "ray_sliceyard_train_loss")}),
+        _Panel(
+            "Tokens a second on each chip",
+            "short",
+            {_CLUSTER: _by_cluster("max", "ray_sliceyard_train_chip_tokens_per_second")},
+        ),
+        _Panel(
+            "Share of the chips' peak",
+            "percentunit",
+            {_CLUSTER: _by_cluster("max", "ray_sliceyard_train_share_of_peak")},
+        ),
         _Panel("Time since a step", "s", {_CLUSTER: _by_cluster("max", "ray_sliceyard_train_stalled_seconds")}),
     ],
     "Serving": [

@@ -124,9 +124,9 @@ class Deployment(Spec):
 
 
 def _hosts(pool: Pool) -> Hosts:
-    gib = pool.chip.usable_gib if pool.chip else None
+    gib, tflops = (pool.chip.usable_gib, pool.chip.peak_tflops) if pool.chip else (None, None)
     sizes = {"count": pool.free, "gpus_per_host": pool.machine.gpu_count}
-    return Hosts(name=pool.name, **sizes, gpu_gib=gib or None, runs_vllm=pool.runs_vllm or None)
+    return Hosts(name=pool.name, **sizes, gpu_gib=gib or None, gpu_tflops=tflops, runs_vllm=pool.runs_vllm or None)
 
 
 def refuse_if_parked(parked: bool | None, site: Site) -> None:

@@ -125,7 +125,7 @@ def test_its_adapter_gives_the_replies_that_it_gave(version, tmp_path):
     from sliceyard.workloads.predict.replica import Replica
 
     releases.restore(version, "plain", tmp_path)
-    [record] = list_runs(str(tmp_path / "plain"))[0][0].predictions()
+    [record] = list_runs(str(tmp_path / "plain"))[0][0].replies("predict")
     stored = [json.loads(line) for line in Path(record.result["predictions"]).read_bytes().splitlines()]
     rows = Replica(PredictJob.model_validate(record.job), 1).answer([{"prompt": row["prompt"]} for row in stored])
     assert [(row["base"], row["tuned"]) for row in rows] == [(row["base"], row["tuned"]) for row in stored]

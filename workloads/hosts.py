@@ -34,6 +34,10 @@ def chip_gib(pool: JobPool) -> float:
     return pool.shape.chip.usable_gib * pool.shape.chip.devices
 
 
+def chip_tflops(pool: JobPool) -> float | None:
+    return pool.gpu_tflops if isinstance(pool, Hosts) else pool.shape.chip.peak_tflops
+
+
 def actor_options(pool: JobPool, chips: int) -> dict[str, Any]:
     """Return the Ray options for an actor that holds `chips` chips of one host."""
     if isinstance(pool, Hosts):

@@ -72,11 +72,13 @@ def _figures(result: _Result) -> dict[str, object]:
     for name, score in scores.items():
         figures[f"{name} (95% interval {accuracy.range_of(score, pairs)})"] = accuracy.count_of(score, pairs)
     others = {
-        "heldOutMargin": "mean held-out margin",
-        "heldOutLoss": "held-out loss",
-        "baseHeldOutLoss": "the base model's held-out loss",
+        "heldOutMargin": ("mean held-out margin", ".3f"),
+        "heldOutLoss": ("held-out loss", ".3f"),
+        "baseHeldOutLoss": ("the base model's held-out loss", ".3f"),
+        "chipTokensPerSecond": ("tokens a second on each chip", ",.0f"),
+        "shareOfPeak": ("of the chips' peak", ".1%"),
     }
-    figures |= {title: f"{result[key]:.3f}" for key, title in others.items() if key in result}
+    figures |= {title: format(result[key], form) for key, (title, form) in others.items() if key in result}
     return figures | {"last loss": f"{result['losses'][-1]:.4f}", "steps": result["steps"]}
 
 

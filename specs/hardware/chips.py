@@ -37,6 +37,8 @@ class Chip(NamedTuple):
     zones: tuple[str, ...] = ()
     """The zones known to have it. For a GPU, only those of `SURVEYED_REGIONS` are listed."""
     devices: int = 1
+    peak_tflops: float | None = None
+    """Its maker's figure for a whole chip's dense products in bfloat16, if that is known."""
     runs_vllm: bool = True
     """False for a GPU before Ampere, which has no bfloat16."""
     # The rest are of TPUs.
@@ -126,6 +128,7 @@ DEFAULT_TPU = Chip(
         *("asia-northeast1-b", "europe-west4-a", "southamerica-west1-a", "us-central1-b"),
         *("us-east1-d", "us-east5-a", "us-east5-b", "us-south1-ai1b"),
     ),
+    peak_tflops=918,
     names=("v6e",),
     series="ct6e",
     # Compute Engine lists 360 CPUs for the 8t, but GKE turns its SMT off.
@@ -151,6 +154,7 @@ CHIPS = [
         usd={"us-central2": 3.22},
         zones=("us-central2-b",),
         cores=2,
+        peak_tflops=275,
         names=("v4",),
         series="ct4p",
         hosts={"ct4p-hightpu-4t": TpuHost(4, 240, 407)},
@@ -171,6 +175,7 @@ CHIPS = [
         },
         spot_usd=dict.fromkeys(("us-central1", "us-west1", "us-west4", "us-south1", "europe-west4"), 0.71),
         zones=("europe-west4-b", "us-central1-a", "us-south1-a", "us-west1-c", "us-west4-a"),
+        peak_tflops=197,
         names=("v5litepod", "v5e"),
         series="ct5lp",
         hosts={
@@ -194,6 +199,7 @@ CHIPS = [
         spot_usd={"us-central1": 0.84, "europe-west4": 1.35, "us-east5": 1.68},
         zones=("europe-west4-b", "us-central1-a", "us-east5-a"),
         cores=2,
+        peak_tflops=459,
         names=("v5p",),
         series="ct5p",
         hosts={"ct5p-hightpu-4t": TpuHost(4, 208, 448)},
@@ -214,6 +220,7 @@ CHIPS = [
         zones=("us-central1-ai1a", "us-central1-c"),
         devices=2,
         cores=2,
+        peak_tflops=2307,
         names=("tpu7x", "v7x"),
         series="tpu7x",
         hosts={"tpu7x-standard-4t": TpuHost(4, 224, 960)},
@@ -235,6 +242,7 @@ CHIPS = [
         "gpu",
         24,
         quotas=(by_id("GPUS-PER-GPU-FAMILY", gpu_family="NVIDIA_L4"), Quota("PREEMPTIBLE_NVIDIA_L4_GPUS")),
+        peak_tflops=121,
         spot_usd={"us-central1": 0.23},
         zones=_zones(us_central1="a b c", europe_west4="a b c"),
     ),
@@ -242,6 +250,7 @@ CHIPS = [
         "tesla-a100",
         40,
         "A100",
+        peak_tflops=312,
         spot_usd={"us-central1": 2.20},
         zones=_zones(us_central1="a b c f", europe_west4="a b"),
     ),
@@ -249,26 +258,34 @@ CHIPS = [
         "a100-80gb",
         80,
         "A100_80GB",
+        peak_tflops=312,
         spot_usd={"us-central1": 1.60},
         zones=_zones(us_central1="a c", europe_west4="a", us_east5="a"),
     ),
     _gpu(
         "h100-80gb",
         80,
+        peak_tflops=989,
         spot_usd={"us-central1": 6.62},
         zones=_zones(us_central1="a b c", europe_west4="b c", us_east5="a"),
     ),
-    _gpu("h100-mega-80gb", 80),
+    _gpu("h100-mega-80gb", 80, peak_tflops=989),
     _gpu(
         "rtx-pro-6000",
         96,
         spot_usd={"us-central1": 1.77},
         zones=_zones(us_central1="b c f", europe_west4="a b c ai1a", us_east5="a b c", us_south1="a b"),
     ),
-    _gpu("h200-141gb", 141, zones=_zones(us_central1="b", europe_west4="a", us_south1="b")),
-    _gpu("b200", 180, usd={"flexStart": 8.06}, zones=_zones(us_central1="b", europe_west4="b", us_south1="b")),
-    _gpu("gb200", 186),
-    _gpu("gb300", 279),
+    _gpu("h200-141gb", 141, peak_tflops=989, zones=_zones(us_central1="b", europe_west4="a", us_south1="b")),
+    _gpu(
+        "b200",
+        180,
+        peak_tflops=2250,
+        usd={"flexStart": 8.06},
+        zones=_zones(us_central1="b", europe_west4="b", us_south1="b"),
+    ),
+    _gpu("gb200", 186, peak_tflops=2500),
+    _gpu("gb300", 279, peak_tflops=2500),
 ]
 # These machines have a part of one GPU, though Google lists them with a whole one.
 _SHARE_OF_A_GPU = {"g4-standard-6": 1 / 8, "g4-standard-12": 1 / 4, "g4-standard-24": 1 / 2}

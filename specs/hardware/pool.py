@@ -155,6 +155,7 @@ class Hosts(Spec):
     """If 0, the job runs on CPUs."""
     gpu_gib: float | None = None
     """The memory of one GPU that JAX can use, if it is known."""
+    gpu_tflops: float | None = None
     runs_vllm: bool | None = None
 
     @property

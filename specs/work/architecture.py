@@ -1,7 +1,6 @@
 """A model's architecture, read from its config.json and checked for features that are not supported."""
 
 import json
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -32,8 +31,6 @@ _NUMBERS_OF_SOME = (
     "rope_local_base_freq",
 )
 _MOST_CONFIG_BYTES, _LONGEST_PATTERN = 2**20, 1024
-# Tensor parallelism talks at every layer, so in training it stays among the four chips that a TPU host has.
-_MOST_TENSOR_PARALLEL = 4
 # In bfloat16 this many parameters take half of a GiB, and the cache has the rest.
 _MOST_PARAMETERS_IN_A_GIB = 8.5e9 / 32
 
@@ -115,10 +112,8 @@ class Architecture(NamedTuple):
         sizes = (devices, self.heads, self.kv_heads, self.head_width, self.width, self.mlp_width)
         return max(n for n in range(1, devices + 1) if all(size % n == 0 for size in (*sizes, self.vocabulary)))
 
-    def mesh_shape(self, devices: int) -> tuple[int, int]:
-        """Return (fsdp, tp) for training: as much tensor parallelism as divides evenly, and the rest for the batch."""
-        tp = self.tensor_parallelism(math.gcd(devices, _MOST_TENSOR_PARALLEL))
-        return devices // tp, tp
+    def adapter_values(self, rank: int) -> int:
+        return rank * self.layers * sum(map(sum, self.projections.values()))
 
     def chips_to_predict(self, chips_per_host: int, chip_gib: float) -> int:
         """Return the chips for one copy of the model: one, which is fastest, or a whole host for a large model."""

@@ -13,8 +13,9 @@ from ..hardware.catalog import Listed, list_price, sold_in
 from ..hardware.chips import Shape
 from ..hardware.pool import Claim, Pool
 from .architecture import Architecture
-from .memory import BFLOAT16, FLOAT32, GIB, Chips, Need, Sizing
+from .memory import Chips, Need, Sizing
 from .settings import ServeArgs
+from .sharding import BFLOAT16, FLOAT32, GIB
 from .workloads import Workloads
 
 # The kubelet evicts pods when a tenth of the disk is left. The rest are estimates, with the system's own files.

@@ -288,6 +288,8 @@ class Progress(Spec):
     step: int | None = None
     steps: int | None = None
     loss: float | None = None
+    chip_tokens_per_second: float | None = None
+    share_of_peak: float | None = None
     trial: str | None = None
     """Which trial of a sweep this is about, as `trial 2 of 4`."""
     tried: tuple[Try, ...] | None = None

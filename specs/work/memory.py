@@ -7,10 +7,10 @@ from ..hardware.pool import Pool
 from .architecture import Architecture
 from .jobs import adapter_slots, service_rank
 from .settings import PredictArgs, ServeArgs
+from .sharding import BFLOAT16, FLOAT32, GIB, SAFE_SHARE, Load
 from .tuning import SftArgs, TrainArgs, Tuning
 from .workloads import Workloads
 
-GIB, BFLOAT16, FLOAT32 = 2**30, 2, 4
 # The share of a chip that vLLM takes.
 _VLLM_SHARE = 0.9
 _OWN_SERVER_BATCH = 16
@@ -56,6 +56,7 @@ class Need(NamedTuple):
     indivisible: str | None = None
     unit: str = "chip"
     """What messages call a device: a chip, unless a chip has several."""
+    safe_share: float = 1
 
     @property
     def is_refused(self) -> bool:
@@ -63,7 +64,7 @@ class Need(NamedTuple):
 
     @property
     def is_roomy(self) -> bool:
-        return not self.is_refused and self.likely <= self.room
+        return not self.is_refused and self.likely <= self.room * self.safe_share
 
     def __str__(self) -> str:
         amount = f"{self.least:.1f} to {self.likely:.1f} of {self.room:.1f} GiB"
@@ -77,10 +78,9 @@ class Sizing:
         self._model, self._workloads, self._kinds = model, workloads, workloads.kinds
         # A pinned run's rank is in its record. It is taken to be the default.
         rank = (workloads.sft or workloads.train or Tuning()).highest_rank if workloads.has_adapter else 0
-        sides = 7 * model.width + 2 * (model.heads + model.kv_heads) * model.head_width + 3 * model.mlp_width
-        self._adapter_values = rank * model.layers * sides
+        self._rank, self._adapter_values = rank, model.adapter_values(rank)
         named = len(workloads.serve.adapters or ()) if workloads.serve else 0
-        self._slot_values = rank and adapter_slots(named) * service_rank(rank) * model.layers * sides
+        self._slot_values = rank and adapter_slots(named) * model.adapter_values(service_rank(rank))
         self._weights = BFLOAT16 * model.parameters
 
     def layout(self, stage: str) -> str:
@@ -93,7 +93,17 @@ class Sizing:
         room = chips.chip.memory_gib * _VLLM_SHARE if is_vllm else chips.chip.usable_gib
         indivisible = self._model.indivisible_by(split) if is_vllm else None
         unit = "device" if chips.chip.devices > 1 else "chip"
-        return Need(stage, chips.name, split, fixed / GIB, (fixed + working) / GIB, room, indivisible, unit)
+        return Need(
+            stage,
+            chips.name,
+            split,
+            fixed / GIB,
+            (fixed + working) / GIB,
+            room,
+            indivisible,
+            unit,
+            SAFE_SHARE if layout == "train" else 1,
+        )
 
     def needs_one_host(self, stages: list[str]) -> bool:
         """Return whether one of the stages serves an adapter, which Ray gives to one host alone."""
@@ -106,17 +116,9 @@ class Sizing:
         return all(self.need(stage, chips).is_roomy for stage in stages)
 
     def _train(self, chips: Chips, args: SftArgs | TrainArgs) -> tuple[int, float, float]:
-        model, (tokens, targets) = self._model, args.row_size(self._workloads.data)
-        fsdp, tp = model.mesh_shape(chips.devices)
-        # Every matrix is split over `fsdp` by the model's width, and is copied if that does not divide.
-        split = tp * (1 if model.width % fsdp else fsdp)
-        # Each chip holds all of the adapter, its gradient and Adam's two moments.
-        fixed = self._weights / split + 4 * FLOAT32 * self._adapter_values
-        # A pass gives each group of `tp` chips one row.
-        scores = 3 * FLOAT32 * (targets * model.vocabulary + model.heads * tokens**2)
-        layers = BFLOAT16 * tokens * (model.layers * model.width + 8 * model.mlp_width)
-        gathered = 2 * self._weights / model.layers
-        return split, fixed, (scores + layers + gathered) / tp + 2 * FLOAT32 * self._adapter_values
+        load = Load(self._model, self._rank, args.longest_example(self._workloads.data), args.batch_size)
+        sharding = load.choose(chips.devices, chips.chip.usable_gib * GIB)
+        return sharding.fsdp * sharding.tp, *load.bytes_on_a_device(sharding)
 
     def _predict(self, chips: Chips, predict: PredictArgs) -> tuple[int, float, float]:
         tokens = predict.max_prompt_tokens + predict.max_reply_tokens

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 from pydantic.alias_generators import to_camel
@@ -27,13 +27,6 @@ _BatchSize = Annotated[Count, Field(le=65536)]
 _Epochs = Annotated[Count, Field(le=1000)]
 _Rank = Annotated[Count, Field(le=512)]
 _Seed = Annotated[Integer, Field(ge=0, lt=2**31)]
-
-
-class RowSize(NamedTuple):
-    """The most tokens in one example, and the most of them that are trained on."""
-
-    tokens: int
-    targets: int
 
 
 class Tuning(Spec):
@@ -91,8 +84,8 @@ class SftArgs(Tuning, ConversationArgs):
     def conversations(self) -> ConversationArgs:
         return ConversationArgs.model_construct(**{name: getattr(self, name) for name in ConversationArgs.model_fields})
 
-    def row_size(self, data: DataArgs | None) -> RowSize:
-        return RowSize(self.max_tokens, self.max_tokens)
+    def longest_example(self, data: DataArgs | None) -> int:
+        return self.max_tokens
 
 
 def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -206,9 +199,9 @@ class TrainArgs(Tuning):
     def highest_rank(self) -> int:
         return max(self.grid.get("lora_rank", [self.lora_rank]))
 
-    def row_size(self, data: DataArgs | None) -> RowSize:
+    def longest_example(self, data: DataArgs | None) -> int:
         data = data or DataArgs(source="none")
-        return RowSize(data.max_prompt_tokens + 2 * data.max_reply_tokens, 2 * data.max_reply_tokens)
+        return data.max_prompt_tokens + 2 * data.max_reply_tokens
 
     def other_shapes(self, start: str, rank: int, alpha: float) -> Iterator[tuple[str, str]]:
         """Yield the key and the problem of each setting that asks for another adapter than the one to start from."""

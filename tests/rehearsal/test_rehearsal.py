@@ -242,8 +242,8 @@ def test_bad_input_is_refused_before_ray_starts(tiny_model, tmp_path):
 
 
 def test_set_reaches_the_rehearsal_and_names_its_model_and_data(tiny_model, tmp_path, monkeypatch):
-    def stop(deployment, *_, model, data, without):
-        raise StopIteration(deployment.workloads.train.beta, model, data)
+    def stop(deployment, *_, model, sources, without):
+        raise StopIteration(deployment.workloads.train.beta, model, sources.get("data"))
 
     monkeypatch.setattr(command, "rehearse", stop)
     assignments = ["train.beta=0.3", f"model={tiny_model}", f"data.source={DEFAULT_DATA}"]

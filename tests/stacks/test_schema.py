@@ -25,6 +25,8 @@ REQUIRED = {
     "type": "nvidia-tesla-t4",
     "reservation": "mine",
     "count": 1,
+    "url": "https://judge.example/v1",
+    "model": "judge",
     "nodeCount": 1,
     "source": "a/b",
     "to": "a@example.com",

@@ -110,9 +110,11 @@ def test_jobs_are_deleted_before_all_that_they_use(on_tpus):
     assert "data" not in planned["launch-owner"].inputs
 
 
-def test_only_trial_dev_and_rllib_launch_on_up_and_up_does_not_wait_for_it(shipped):
+def test_only_four_stacks_launch_on_up_and_up_does_not_wait_for_it(shipped):
     jobs = Planned(shipped).of_kind("Job")
-    expected = [{"pulumi.com/skipAwait": "true"}] if shipped.stack.site.stack in ("trial", "dev", "rllib") else []
+    expected = (
+        [{"pulumi.com/skipAwait": "true"}] if shipped.stack.site.stack in ("trial", "dev", "recipe", "rllib") else []
+    )
     assert [job.inputs["metadata"]["annotations"] for job in jobs] == expected
 
 

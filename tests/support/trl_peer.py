@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from sliceyard.specs.work.architecture import read_architecture
+from sliceyard.specs.work.sharding import Sharding
 from sliceyard.workloads.model import weights
 from sliceyard.workloads.model.mesh import make_mesh
 from sliceyard.workloads.model.tensors import Lora, write_adapter
@@ -45,7 +46,7 @@ def batches(job, steps):
 def write_starting_adapter(job, folder):
     model, lora = Path(job.model.source), Lora(job.settings.lora_rank, job.settings.lora_alpha)
     architecture = read_architecture(model / "config.json", "")
-    mesh = make_mesh(architecture, jax.devices()[:1])
+    mesh = make_mesh(Sharding(1), jax.devices()[:1])
     network = weights.load(model, architecture, lora, mesh, np.float32, job.settings.seed)
     write_adapter(weights.extract_adapter(network, lora), folder, job.model.name)
 

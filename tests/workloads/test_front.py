@@ -10,9 +10,9 @@ import pytest
 
 from sliceyard.specs.work.jobs import Model
 from sliceyard.specs.work.traffic import Traffic
+from sliceyard.workloads.compile_cache import CompileCache
 from sliceyard.workloads.model.engine import Engine, Reply
 from sliceyard.workloads.serve import front
-from sliceyard.workloads.serve.compiled import CompileCache
 from sliceyard.workloads.serve.desk import Desk
 from support import networks
 from support.processes import until

@@ -14,13 +14,14 @@ READ = """
 from sliceyard.launch.inputs import resolve_dataset
 from sliceyard.specs.work.jobs import DataJob, Model
 from sliceyard.specs.work.settings import DataArgs
+from sliceyard.workloads.data.content import PAIRS
 from sliceyard.workloads.data.shards import read_files
 
 settings = DataArgs(source="org/pairs")
 model = Model(name="unused", source="unused", revision="0")
 job = DataJob(model=model, output="unused", settings=settings, dataset=resolve_dataset(settings))
 print(*job.dataset.notes)
-for table in read_files(range(len(job.dataset.files)), job):
+for table in read_files(range(len(job.dataset.files)), job, PAIRS):
     print(*table["pair"].to_pylist(), sep="\\n")
 """
 

@@ -134,7 +134,7 @@ def test_a_templated_prompt_keeps_its_own_text(spell, models):
     ],
 )
 def test_markup_of_another_model_or_out_of_place_is_dropped(spell, pair):
-    with pytest.raises(Dropped, match="save the pairs without a chat template"):
+    with pytest.raises(Dropped, match="save the data without a chat template"):
         spell("plain", pair)
 
 

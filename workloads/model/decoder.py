@@ -20,13 +20,14 @@ from ...specs.work.architecture import Architecture
 from ...specs.work.rope import Rope
 from ...specs.work.weight_files import EMBEDDING, FINAL_NORM, HEAD
 from .adapter_checks import adapter_names
-from .mesh import place
+from .mesh import JOINING, place
 from .operations import ACTIVATIONS, capped, embed, normalize, rope_frequencies, rotate
 from .tensors import StoredAdapter, open_tensors
 
 Cache = list[tuple[jax.Array, jax.Array]]
 """For each layer, keys and values: (rows, heads, positions, width)."""
 _Weights = dict[str, Any]
+_HEADS, _INNER = tuple(f"self_attn.{letter}_proj" for letter in "qkv"), ("mlp.gate_proj", "mlp.up_proj")
 
 
 class Next(NamedTuple):
@@ -51,18 +52,23 @@ class Decoder:
 
             def read(name: str) -> jax.Array:
                 array = stored(name).astype(dtype)
-                # A matrix that brings the heads or the MLP back together is split by its inputs.
-                is_joining = name.endswith(("o_proj.weight", "down_proj.weight"))
+                is_joining = name.removesuffix(".weight").endswith(JOINING)
                 axes = () if array.ndim == 1 else (None, "tp") if is_joining else ("tp",)
                 return place(array, self._mesh, axes)
 
             self._embedding = read(EMBEDDING)
             self._head = self._embedding if architecture.tied_embedding else read(HEAD)
             self._norm = read(FINAL_NORM)
-            self._layers: list[_Weights] = [
-                {name: read(f"model.layers.{index}.{name}") for name in architecture.layer_tensors}
+            self._layers = [
+                self._fused({name: read(f"model.layers.{index}.{name}") for name in architecture.layer_tensors})
                 for index in range(architecture.layers)
             ]
+
+    def _fused(self, weights: _Weights) -> _Weights:
+        """Return a layer with the matrices that share an input as one, which is faster, unless they are split."""
+        for names in (_HEADS, _INNER) if self._mesh.size == 1 else ():
+            weights["+".join(names)] = jnp.concatenate([weights.pop(f"{name}.weight") for name in names])
+        return weights
 
     def hold(self, adapters: Mapping[int, StoredAdapter]) -> None:
         """Stack the adapters along their rank, as if they were one. A row uses the part that has its number."""
@@ -169,42 +175,61 @@ def _layer(
     gates: jax.Array,
     cache: tuple[jax.Array, jax.Array],
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    (rows, length), traits = positions.shape, architecture.traits
+    (rows, length), traits, width = positions.shape, architecture.traits, architecture.head_width
 
     def norm(name: str | None, x: jax.Array, axis: int = 0) -> jax.Array:
         """Apply the norm of this name, if the family has it."""
         return x if (scale := weights.get(f"{name}.weight")) is None else normalize(x, scale, architecture, axis)
 
-    def project(name: str, x: jax.Array) -> jax.Array:
-        y = _times(weights[f"{name}.weight"], x)
+    def project(names: tuple[str, ...], x: jax.Array) -> list[jax.Array]:
+        """Apply projections that have the same input."""
+        if (fused := weights.get("+".join(names))) is None:
+            products = [_times(weights[f"{name}.weight"], x) for name in names]
+        else:
+            products = jnp.split(_times(fused, x), np.cumsum([architecture.projections[it][0] for it in names[:-1]]))
+        return [adapted(name, x, y) for name, y in zip(names, products, strict=True)]
+
+    def adapted(name: str, x: jax.Array, y: jax.Array) -> jax.Array:
         if (bias := weights.get(f"{name}.bias")) is not None:
             y += bias[:, None]
         if (down := weights.get(f"{name}.lora_A")) is None:
             return y
         return (y + weights[f"{name}.lora_B"] @ (down @ x * gates)).astype(x.dtype)
 
-    def heads(letter: str, x: jax.Array) -> jax.Array:
-        y = project(f"self_attn.{letter}_proj", x).T.reshape(rows, length, -1, architecture.head_width)
-        frequencies = rope_frequencies(rope, architecture.head_width)
-        return y if letter == "v" else rotate(norm(f"self_attn.{letter}_norm", y, -1), positions, frequencies)
+    def rotated(letter: str, heads: jax.Array) -> jax.Array:
+        return rotate(norm(f"self_attn.{letter}_norm", heads, -1), positions, rope_frequencies(rope, width))
 
-    normal = norm(traits.norms.before_attention, x)
+    q, k, v = (it.T.reshape(rows, length, -1, width) for it in project(_HEADS, norm(traits.norms.before_attention, x)))
     keys, values = (
-        kept.at[jnp.arange(rows)[:, None], :, positions].set(heads(letter, normal), mode="drop")
-        for letter, kept in zip("kv", cache, strict=True)
+        kept.at[jnp.arange(rows)[:, None], :, positions].set(new, mode="drop")
+        for new, kept in zip((rotated("k", k), v), cache, strict=True)
     )
-    queries = heads("q", normal).reshape(rows, length, architecture.kv_heads, -1, architecture.head_width)
-    scores = jnp.einsum("rtkgd,rksd->rktgs", queries, keys).astype(jnp.float32) * architecture.score_scale
-    distance = positions[:, None, :, None, None] - jnp.arange(keys.shape[2])
+    mixed = _attend(architecture, window, rotated("q", q), keys, values, positions)
+    x += norm(traits.norms.after_attention, *project(("self_attn.o_proj",), mixed))
+    gate, up = project(_INNER, norm(traits.norms.before_mlp, x))
+    inner = ACTIVATIONS[traits.activation](gate) * up
+    return x + norm(traits.norms.after_mlp, *project(("mlp.down_proj",), inner)), (keys, values)
+
+
+def _attend(
+    architecture: Architecture,
+    window: int | None,
+    q: jax.Array,
+    keys: jax.Array,
+    values: jax.Array,
+    positions: jax.Array,
+) -> jax.Array:
+    """Return what the queries gather, as columns. In these orders, XLA reads the cache where it lies, with no copy."""
+    (rows, length), (_, kv_heads, room, width) = positions.shape, keys.shape
+    columns = q.reshape(rows, length, kv_heads, -1, width).transpose(0, 2, 4, 1, 3).reshape(rows, kv_heads, width, -1)
+    scores = _times(keys, columns).swapaxes(2, 3).reshape(rows, kv_heads, length, -1, room).astype(jnp.float32)
+    scores = capped(scores * architecture.score_scale, architecture.score_cap)
+    distance = positions[:, None, :, None, None] - jnp.arange(room)
     seen = (distance >= 0) & (distance < window) if window else distance >= 0
     # Not minus infinity: padding past the cache's end may see nothing, and must not become NaN.
-    attention = jax.nn.softmax(jnp.where(seen, capped(scores, architecture.score_cap), jnp.finfo(scores.dtype).min))
-    mixed = jnp.einsum("rktgs,rksd->kgdrt", attention.astype(x.dtype), values).reshape(-1, rows * length)
-    x += norm(traits.norms.after_attention, project("self_attn.o_proj", mixed))
-
-    normal = norm(traits.norms.before_mlp, x)
-    inner = ACTIVATIONS[traits.activation](project("mlp.gate_proj", normal)) * project("mlp.up_proj", normal)
-    return x + norm(traits.norms.after_mlp, project("mlp.down_proj", inner)), (keys, values)
+    attention = jax.nn.softmax(jnp.where(seen, scores, jnp.finfo(scores.dtype).min)).astype(q.dtype)
+    mixed = jax.lax.optimization_barrier(jnp.einsum("rktgs,rksd->rktgd", attention, values))
+    return mixed.transpose(1, 3, 4, 0, 2).reshape(-1, rows * length)
 
 
 @jax.jit

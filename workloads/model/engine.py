@@ -7,6 +7,7 @@ Sizes are rounded up to a few fixed shapes, each of which is compiled once.
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
+from os.path import commonprefix
 from typing import Literal, NamedTuple
 
 import jax
@@ -84,9 +85,14 @@ class Engine:
         self._waiting: collections.deque[Reply] = collections.deque()
         self._rows: list[Reply | None] = []
         self._cache: Cache = []
+        self._last: tuple[Reply, Cache] | None = None
+        """The prompt that was read last, with its cache. The next one often starts as it does."""
 
     def hold(self, adapters: Mapping[int, StoredAdapter]) -> None:
-        """Take these adapters, by their numbers from 1, in place of any others. Any thread may call this."""
+        """Take these adapters, by their numbers from 1, in place of any others. Any thread may call this.
+
+        While the engine is busy, a number must not pass to another adapter.
+        """
         self._decoder.hold(adapters)
 
     @property
@@ -98,7 +104,7 @@ class Engine:
 
     def clear(self) -> None:
         self._waiting.clear()
-        self._rows, self._cache = [], []
+        self._rows, self._cache, self._last = [], [], None
 
     def complete(self, replies: Iterable[Reply]) -> Iterator[Reply]:
         """Generate the replies, and yield each one as it ends."""
@@ -125,9 +131,8 @@ class Engine:
         return grown
 
     def _admit(self, reply: Reply, expected: int) -> Reply:
-        single = self._decoder.empty_cache(1, _positions_for(reply.length))
-        most = _PROMPT_PIECES[-1]
-        for start in range(0, len(reply.prompt), most):
+        (known, single), most = self._shared_start(reply), _PROMPT_PIECES[-1]
+        for start in range(known, len(reply.prompt), most):
             piece = reply.prompt[start : start + most]
             size = next(size for size in _PROMPT_PIECES if size >= len(piece))
             tokens = np.array([piece + [0] * (size - len(piece))], np.int32)
@@ -137,11 +142,21 @@ class Engine:
                 reply.prompt_odds += self._prompt_odds(reply, hidden, start)[max(0, reply.scored_from - start - 1) :]
             if start + most >= len(reply.prompt):
                 self._extend([reply], self._decoder.predict(hidden, len(piece) - 1))
+        self._last = reply, single
         if not reply.finish:
             self._make_room(expected, reply.length)
             row = self._rows.index(None)
             self._rows[row], self._cache = reply, with_row(self._cache, row, single)
         return reply
+
+    def _shared_start(self, reply: Reply) -> tuple[int, Cache]:
+        """Return how many of a prompt's tokens need not be read again, and a cache for it that holds them."""
+        positions, (last, cache) = _positions_for(reply.length), self._last or (None, [])
+        if not last or last.adapter != reply.adapter:
+            return 0, self._decoder.empty_cache(1, positions)
+        # The token before the first one that is predicted must be read.
+        shared = len(commonprefix([last.prompt, reply.prompt[: (reply.scored_from or len(reply.prompt)) - 1]]))  # pyright: ignore[reportArgumentType]
+        return shared, cache if cache[0][0].shape[2] == positions else rearranged(cache, [0], positions)
 
     def _prompt_odds(self, reply: Reply, hidden: jax.Array, start: int) -> list[Odds]:
         """Return the odds of each token that follows one of a piece of the prompt."""

@@ -1,145 +1,109 @@
 """The network that is trained: a decoder of any family, with LoRA on its projections, as a loop over one layer.
 
 The layers' weights are stacked, so one layer is compiled whatever the depth. Unrolled, SmolLM2's 30 layers take a
-minute on a laptop, for each shape. Tunix's own layers are not used: its Llama and Qwen3 ignore `rope_theta`.
+minute on a laptop, for each shape.
+
+Its methods run inside `on_each_device`, on one row and on that device's part of the weights, so all that is
+exchanged is written out here and in the layer. Between layers, `tp` splits the row's tokens.
 """
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
 from ...specs.work.architecture import Architecture
 from ...specs.work.weight_files import EMBEDDING, FINAL_NORM, HEAD
-from .mesh import BATCH
-from .operations import ACTIVATIONS, capped, embed, normalize, rope_frequencies, rotate
+from .attention import Attention, Places
+from .exchanges import joined, part_of_sum
+from .layer import Layer, Update
+from .logits import target_scores
+from .mesh import JOINING, Axis
+from .operations import embed, normalize, rope_frequencies
 
 # Values in the layers' inputs. The backward pass needs some 30 times as many, 1 GB at this limit. Past it
 # they are computed again instead of kept, which costs one more forward pass.
 _MOST_ACTIVATIONS_KEPT = 8_000_000
-_PLATFORMS_WITHOUT_LAYOUT = ("cpu",)
-_NO_WINDOW = 2**30
-# The names that checkpoints give to the two parts of a layer, and to the adapter's matrices in each.
-_STORED_AS = {"self_attn": ("attn", "w_lora_"), "mlp": ("mlp", "kernel_lora_")}
-
-Update = tuple[Any, Any]
-"""A projection's adapter: the matrix down to the rank, and the one back up. Heads are a dimension of their own."""
+_STATIC = {"static": True}
 
 
-class Network(nnx.Module):
-    """The frozen weights, by their tensors' names, and an adapter. A layer's matrices are (layers, inputs, outputs)."""
+def axes_of(name: str) -> tuple[Axis, ...]:
+    """Return the mesh's axis that splits each dimension of a frozen tensor, or of one layer's part of a stack."""
+    if name in (EMBEDDING, HEAD):
+        return "tp", "fsdp"
+    if name.endswith("_proj.weight"):
+        return ("fsdp", "tp") if name.startswith(JOINING) else ("tp", "fsdp")
+    return ("tp",) if name.endswith(".bias") else ()
 
-    def __init__(
-        self,
-        architecture: Architecture,
-        mesh: Mesh,
-        outer: Mapping[str, jax.Array],
-        stacked: Mapping[str, jax.Array],
-        updates: Mapping[str, Update],
-        scale: float,
-    ) -> None:
-        self.architecture, self.mesh, self.scale = nnx.static(architecture), nnx.static(mesh), scale
-        self._outer, self._stacked = (nnx.data(jax.tree.map(nnx.Param, dict(it))) for it in (outer, stacked))
-        layer: dict[str, Any] = {}
-        for module, update in updates.items():
-            part, projection, names = _stored_as(module)
-            layer.setdefault(part, {})[projection] = dict(zip(names, map(nnx.LoRAParam, update), strict=True))
-        self.layers = nnx.data([{"layer": layer}])  # Checkpoints hold this path.
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Network:
+    outer: dict[str, Any]
+    """The frozen tensors outside the layers, by their names."""
+    stacked: dict[str, Any]
+    """Those of the layers, each with the layer as its first dimension."""
+    updates: dict[str, Update]
+    """The adapter, stacked likewise, by each projection's name. Every device holds all of it."""
+    scale: float = dataclasses.field(metadata=_STATIC)
+    mesh: Mesh = dataclasses.field(metadata=_STATIC)
+    attention: Attention = dataclasses.field(metadata=_STATIC)
 
     @property
-    def outer(self) -> dict[str, jax.Array]:
-        return {name: it.get_value() for name, it in self._outer.items()}
+    def architecture(self) -> Architecture:
+        return self.attention.architecture
 
-    @property
-    def stacked(self) -> dict[str, jax.Array]:
-        return {name: it.get_value() for name, it in self._stacked.items()}
+    def with_updates(self, updates: dict[str, Update]) -> "Network":
+        return dataclasses.replace(self, updates=updates)
 
-    @property
-    def updates(self) -> dict[str, Update]:
-        """Return each projection's adapter, for all layers, by its module's name."""
-        places = {module: _stored_as(module) for module in self.architecture.projections}
-        layer = self.layers[0]["layer"]
-        return {module: (layer[at][it][a][...], layer[at][it][b][...]) for module, (at, it, (a, b)) in places.items()}
+    def on_each_device(self, work: Callable[..., Any], split: Any, *whole: Any, axes: Axis = None) -> Any:
+        """Return `work(network, split, *whole)`, which must come out the same on every device. `axes` cut `split`."""
+        specs = dataclasses.replace(
+            self,
+            outer={name: PartitionSpec(*axes_of(name)) for name in self.outer},
+            stacked={name: PartitionSpec(None, *axes_of(name)) for name in self.stacked},
+            updates=PartitionSpec(),
+        )
+        given = specs, PartitionSpec(axes), *[PartitionSpec()] * len(whole)
+        mapped = jax.shard_map(work, mesh=self.mesh, in_specs=given, out_specs=PartitionSpec(), check_vma=False)
+        return mapped(self, split, *whole)
 
-    def hidden_states(self, tokens: jax.Array, positions: jax.Array, mask: jax.Array) -> jax.Array:
-        """Return the last layer's output. `mask`, (rows, tokens, tokens), says which tokens each one may attend to."""
+    def hidden_states(self, tokens: jax.Array, places: Places) -> jax.Array:
+        """Return the last layer's output for a row's tokens, after the final norm."""
         architecture = self.architecture
         windows, ropes = zip(*map(architecture.attention_of, range(architecture.layers)), strict=True)
-        reaches = np.array([window or _NO_WINDOW for window in windows], np.int32)
         frequencies = np.stack([rope_frequencies(rope, architecture.head_width) for rope in ropes])
+        # No token is further from another than the row is wide.
+        windows = [it if it and it < len(tokens) else None for it in windows]
+        kinds = list(dict.fromkeys(windows))
+        ways = [lambda *heads, window=window: self.attention(*heads, places, window) for window in kinds]
 
         def run_layer(x: jax.Array, own: Any) -> tuple[jax.Array, None]:
-            weights, updates, reach, frequencies = own
-            # A window counts positions. Places in the row would count the other reply of a pair too.
-            seen = mask & (positions[:, :, None] - positions[:, None, :] < reach) if any(windows) else mask
-            return _Layer(self, weights, updates)(x, positions, frequencies, seen), None
+            weights, updates, kind, frequencies = own
+            whole = {name: self._gathered(name, it) for name, it in weights.items()}
+            layer = Layer(architecture, whole, updates, self.scale)
+            return layer(x, places.positions, frequencies, lambda *heads: jax.lax.switch(kind, ways, *heads)), None
 
-        x = self.laid_out(embed(self.outer[EMBEDDING], tokens, architecture))
-        is_large = architecture.layers * x.size > _MOST_ACTIVATIONS_KEPT
+        table = self._gathered(EMBEDDING, self.outer[EMBEDDING])
+        own = tokens - jax.lax.axis_index("tp") * len(table)
+        found = jnp.where(((own >= 0) & (own < len(table)))[:, None], embed(table, own, architecture), 0)
+        x = part_of_sum(found, "tp")
+        # Kept activations would include each layer's gathered weights.
+        is_large = architecture.layers * found.size > _MOST_ACTIVATIONS_KEPT or self.mesh.shape["fsdp"] > 1
         body = jax.checkpoint(run_layer, prevent_cse=False) if is_large else run_layer
-        return jax.lax.scan(body, x, (self.stacked, self.updates, reaches, frequencies))[0]
+        x, _ = jax.lax.scan(body, x, (self.stacked, self.updates, np.array([*map(kinds.index, windows)]), frequencies))
+        return joined(normalize(x, self.outer[FINAL_NORM], architecture), "tp")
 
-    def logits(self, hidden: jax.Array) -> jax.Array:
-        """Return the logits of hidden states. This is a step apart, so a caller pays only for the tokens it needs."""
-        normal = normalize(hidden, self.outer[FINAL_NORM], self.architecture)
-        head = self.outer[HEAD] if HEAD in self.outer else self.outer[EMBEDDING].T
-        return capped(jnp.matmul(normal, head, preferred_element_type=jnp.float32), self.architecture.logit_cap)
+    def scores(self, hidden: jax.Array, targets: jax.Array) -> jax.Array:
+        """Return the log-probability of the target that follows each hidden state."""
+        head = self._gathered(HEAD, self.outer.get(HEAD, self.outer[EMBEDDING]))
+        return target_scores(self.architecture.logit_cap, hidden, head, targets)
 
-    def laid_out(self, x: jax.Array) -> jax.Array:
-        """Return activations with their rows split over the batch's axes, and their features or heads over `tp`."""
-        if self.mesh.devices.flat[0].platform in _PLATFORMS_WITHOUT_LAYOUT:
-            return x
-        return jax.lax.with_sharding_constraint(x, NamedSharding(self.mesh, PartitionSpec(BATCH, None, "tp")))
-
-
-def _stored_as(module: str) -> tuple[str, str, tuple[str, str]]:
-    owner, projection = module.split(".")
-    part, prefix = _STORED_AS[owner]
-    return part, projection, (f"{prefix}a", f"{prefix}b")
-
-
-class _Layer:
-    def __init__(self, network: Network, weights: Mapping[str, jax.Array], updates: Mapping[str, Update]) -> None:
-        self._network, self._architecture, self._weights, self._updates = (
-            network,
-            network.architecture,
-            weights,
-            updates,
-        )
-
-    def __call__(self, x: jax.Array, positions: jax.Array, frequencies: jax.Array, seen: jax.Array) -> jax.Array:
-        norms, activate = self._architecture.traits.norms, ACTIVATIONS[self._architecture.traits.activation]
-        attended = self._attend(self._norm(norms.before_attention, x), positions, frequencies, seen)
-        x += self._norm(norms.after_attention, attended)
-        normal = self._norm(norms.before_mlp, x)
-        inner = activate(self._project("mlp.gate_proj", normal)) * self._project("mlp.up_proj", normal)
-        return x + self._norm(norms.after_mlp, self._project("mlp.down_proj", inner))
-
-    def _norm(self, name: str | None, x: jax.Array) -> jax.Array:
-        """Apply the norm of this name, if the family has it."""
-        weights = self._weights.get(f"{name}.weight")
-        return x if weights is None else normalize(x, weights, self._architecture)
-
-    def _project(self, name: str, x: jax.Array) -> jax.Array:
-        down, up = self._updates[name]
-        update = x @ down.reshape(-1, len(up)) @ up.reshape(len(up), -1)
-        y = x @ self._weights[f"{name}.weight"] + self._weights.get(f"{name}.bias", 0) + self._network.scale * update
-        return self._network.laid_out(y.astype(x.dtype))
-
-    def _attend(self, x: jax.Array, positions: jax.Array, frequencies: jax.Array, seen: jax.Array) -> jax.Array:
-        architecture, (rows, length, _) = self._architecture, x.shape
-
-        def heads(letter: str) -> jax.Array:
-            y = self._project(f"self_attn.{letter}_proj", x).reshape(rows, length, -1, architecture.head_width)
-            return y if letter == "v" else rotate(self._norm(f"self_attn.{letter}_norm", y), positions, frequencies)
-
-        queries = heads("q").reshape(rows, length, architecture.kv_heads, -1, architecture.head_width)
-        scores = jnp.einsum("rtkgd,rskd->rkgts", queries, heads("k"), preferred_element_type=jnp.float32)
-        scores = capped(scores * architecture.score_scale, architecture.score_cap)
-        attention = jax.nn.softmax(jnp.where(seen[:, None, None], scores, jnp.finfo(scores.dtype).min))
-        mixed = jnp.einsum("rkgts,rskd->rtkgd", attention.astype(x.dtype), heads("v"))
-        return self._project("self_attn.o_proj", mixed.reshape(rows, length, -1))
+    @staticmethod
+    def _gathered(name: str, part: jax.Array) -> jax.Array:
+        axes = axes_of(name)
+        return joined(part, "fsdp", axes.index("fsdp")) if "fsdp" in axes else part

@@ -23,10 +23,10 @@ def rope_frequencies(rope: Rope, head_width: int) -> np.ndarray:
     return frequencies.astype(np.float32)
 
 
-def rotate(heads: jax.Array, positions: jax.Array, frequencies: jax.Array | np.ndarray) -> jax.Array:
-    """Apply the rotary embedding. `heads` is (rows, tokens, heads, width), and `positions` is (rows, tokens)."""
+def rotate(heads: jax.Array, positions: jax.Array, frequencies: jax.Array | np.ndarray, factor: float = 1) -> jax.Array:
+    """Apply the rotary embedding and a factor. `heads` is (..., heads, width), with a position for each `...`."""
     angles = positions[..., None, None] * frequencies
-    sin, cos = jnp.sin(angles), jnp.cos(angles)
+    sin, cos = factor * jnp.sin(angles), factor * jnp.cos(angles)
     real, imaginary = jnp.split(heads, 2, axis=-1)
     turned = (real * cos - imaginary * sin, imaginary * cos + real * sin)
     return jnp.concatenate(turned, axis=-1).astype(heads.dtype)

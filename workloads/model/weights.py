@@ -1,5 +1,6 @@
 """Loads Hugging Face's base weights into the network, and extracts a PEFT adapter from it."""
 
+import dataclasses
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -12,14 +13,13 @@ from jax.sharding import Mesh
 from ...specs.work.architecture import Architecture
 from ...specs.work.weight_files import EMBEDDING, FINAL_NORM, HEAD
 from .adapter_checks import adapter_names
-from .mesh import gather, place
-from .network import Network, Update
+from .attention import attention_on
+from .layer import Update
+from .mesh import place, read
+from .network import Network, axes_of
 from .tensors import Adapter, Lora, StoredAdapter, open_tensors
 
-# The matrices that bring the heads or the MLP back together. `tp` splits their inputs, and all others' outputs.
-_JOINING = ("self_attn.o_proj", "mlp.down_proj")
-
-_Read = Callable[[str, tuple[int, int]], np.ndarray]
+_Find = Callable[[str, tuple[int, int]], np.ndarray]
 """A function that returns an adapter's tensor, given its name and its shape."""
 
 
@@ -36,58 +36,55 @@ def load(folder: Path, architecture: Architecture, lora: Lora, mesh: Mesh, dtype
     with open_tensors(folder, architecture) as stored:
 
         def stack(name: str, shape: tuple[int, ...]) -> jax.Array:
-            array = np.empty((architecture.layers, *shape[::-1]), dtype)
+            array = np.empty((architecture.layers, *shape), dtype)
             for layer in range(architecture.layers):
-                array[layer] = stored(f"model.layers.{layer}.{name}").T
-            axes = ("tp",) if len(shape) == 1 else ("tp", "fsdp") if name.startswith(_JOINING) else ("fsdp", "tp")
-            return place(array, mesh, (None, *axes))
+                array[layer] = stored(f"model.layers.{layer}.{name}")
+            return place(array, mesh, (None, *axes_of(name)))
 
-        outer = {
-            EMBEDDING: place(stored(EMBEDDING).astype(dtype), mesh, ("tp", "fsdp")),
-            FINAL_NORM: place(stored(FINAL_NORM).astype(dtype), mesh, ("tp",)),
-        }
-        if not architecture.tied_embedding:
-            outer[HEAD] = place(stored(HEAD).T.astype(dtype, order="C"), mesh, ("fsdp", "tp"))
+        names = [EMBEDDING, FINAL_NORM, *[HEAD] * (not architecture.tied_embedding)]
+        outer = {name: place(stored(name).astype(dtype), mesh, axes_of(name)) for name in names}
         stacked = {name: stack(name, shape) for name, shape in architecture.layer_tensors.items()}
-    updates = _updates(architecture, lora.rank, fresh, mesh)
-    return Network(architecture, mesh, outer, stacked, updates, lora.alpha / lora.rank)
+    updates, attention = (
+        _placed(stack_updates(architecture, lora.rank, fresh), mesh),
+        attention_on(mesh.devices.flat[0], architecture),
+    )
+    return Network(outer, stacked, updates, lora.alpha / lora.rank, mesh, attention)
 
 
 def with_adapter(network: Network, adapter: StoredAdapter | None) -> Network:
     """Return a network that shares this one's base weights, and has a stored adapter of any rank, or none."""
-    architecture, mesh = network.architecture, network.mesh
     if adapter is None:
-        updates, scale = (
-            jax.tree.map(lambda it: place(np.zeros(it.shape, it.dtype), mesh), network.updates),
-            network.scale,
-        )
-    else:
-        adapter.check_fits(architecture)
-        tensors, (rank, alpha) = adapter.tensors, adapter.lora
-        updates = _updates(architecture, rank, lambda name, shape: tensors.get(name, np.zeros(shape)), mesh)
-        scale = alpha / rank
-    return Network(architecture, mesh, network.outer, network.stacked, updates, scale)
+        zeros = jax.tree.map(lambda it: np.zeros(it.shape, it.dtype), network.updates)
+        return network.with_updates(_placed(zeros, network.mesh))
+    adapter.check_fits(network.architecture)
+    tensors, (rank, alpha) = adapter.tensors, adapter.lora
+    updates = stack_updates(network.architecture, rank, lambda name, shape: tensors.get(name, np.zeros(shape)))
+    return dataclasses.replace(network, updates=_placed(updates, network.mesh), scale=alpha / rank)
 
 
-def _updates(architecture: Architecture, rank: int, read: _Read, mesh: Mesh) -> dict[str, Update]:
-    """Return an adapter, whole on every device. It is float32 always: bfloat16 would round small updates away."""
+def stack_updates(architecture: Architecture, rank: int, find: _Find) -> dict[str, Update]:
+    """Return an adapter as the network holds it. It is float32 always: bfloat16 would round small updates away."""
     updates, layers, heads = {}, architecture.layers, (-1, architecture.head_width)
     for module, (outputs, inputs) in architecture.projections.items():
         names = [adapter_names(architecture, layer, module) for layer in range(layers)]
-        down = np.array([read(name, (rank, inputs)).T for name, _ in names], np.float32)
-        up = np.array([read(name, (outputs, rank)).T for _, name in names], np.float32)
+        down = np.array([find(name, (rank, inputs)).T for name, _ in names], np.float32)
+        up = np.array([find(name, (outputs, rank)).T for _, name in names], np.float32)
         if module == "self_attn.o_proj":  # The shapes that checkpoints have.
             down = down.reshape(layers, *heads, rank)
         elif module.startswith("self_attn."):
             up = up.reshape(layers, rank, *heads)
-        updates[module] = place(down, mesh), place(up, mesh)
+        updates[module] = down, up
     return updates
+
+
+def _placed(updates: dict[str, Update], mesh: Mesh) -> dict[str, Update]:
+    return jax.tree.map(lambda it: place(it, mesh), updates)
 
 
 def extract_adapter(network: Network, lora: Lora) -> Adapter:
     tensors = {}
     for module, update in network.updates.items():
-        for layer, (down, up) in enumerate(zip(*(gather(it, network.mesh) for it in update), strict=True)):
+        for layer, (down, up) in enumerate(zip(*map(read, update), strict=True)):
             matrices = (np.ascontiguousarray(it.T) for it in (down.reshape(-1, lora.rank), up.reshape(lora.rank, -1)))
             tensors.update(zip(adapter_names(network.architecture, layer, module), matrices, strict=True))
     return Adapter(lora, tensors)

@@ -91,8 +91,8 @@ class Replica:
             for name, adapter in self._job.models.items():
                 number = self._adapters.index(adapter and adapter.folder)
                 asked[Reply(engine.chat.shorten(prompt, room), limit, number)] = row, name
-        # Prompts of like length share a batch, which keeps its cache short.
-        for _ in engine.complete(sorted(asked, key=lambda reply: -len(reply.prompt))):
+        # One model's prompts share their start. Those of like length share a batch, which keeps its cache short.
+        for _ in engine.complete(sorted(asked, key=lambda reply: (reply.adapter, -len(reply.prompt)))):
             pass
         for reply, (row, name) in asked.items():
             row[name] = engine.chat.decode(reply.tokens[: -1 if reply.finish == "stop" else None])

@@ -1,10 +1,7 @@
 """The Ray Serve application of a `serve` job: a front on Ray's head, and the replicas of the model."""
 
 import contextlib
-import os
-import tempfile
 from collections.abc import AsyncGenerator
-from pathlib import Path
 from typing import Any
 
 from ray import serve
@@ -17,11 +14,11 @@ from starlette.middleware.cors import CORSMiddleware
 from ...specs import storage
 from ...specs.hardware.tpu import TpuPool
 from ...specs.work.jobs import JOB_FILE, ServeJob
+from ..compile_cache import cache_name, jax_cache
 from ..hosts import actor_options, chips_per_host, jax_environment
 from ..model.chat import chat_format_of
 from ..model.tensors import read_adapter
 from .bodies import ApiError
-from .compiled import CompileCache, cache_name
 from .desk import Desk, Follower, own_traffic
 from .front import build_front
 from .questions import Part, Question
@@ -67,18 +64,13 @@ class _Front:
 
 class _OwnReplica:
     def __init__(self, job: ServeJob) -> None:
-        import jax
 
         from ..model.engine import Engine
         from .own import OwnEngine
 
         if job.compiled:
-            folder = Path(tempfile.mkdtemp(prefix="compiled-", dir=os.environ.get("RAY_TMPDIR")))
-            CompileCache(folder, f"{job.compiled}/{cache_name(job, 'jaxlib')}.tar").start()
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-            # On GPUs this would put the folder's own path into every key.
-            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+            self._cache = jax_cache(f"{job.compiled}/{cache_name(job, 'jaxlib')}.tar")  # For the replica's whole life.
+            self._cache.__enter__().keep_saving()
         self._engine = OwnEngine(
             Engine(job.model, None, _BATCH_SIZE, job.backend, chat_format_of(job)),
             job.settings.max_model_tokens,

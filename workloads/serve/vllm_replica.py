@@ -21,11 +21,11 @@ from ray.serve.llm.openai_api_models import ChatCompletionRequest, CompletionReq
 from ...specs import storage
 from ...specs.work.architecture import Architecture, read_architecture
 from ...specs.work.jobs import Adapter, ServeJob
+from ..compile_cache import CompileCache, cache_name
 from ..model import files
 from ..model.chat import chat_format_of
 from .adapters import ChatFormats, read_checked
 from .bodies import ApiError, Chat, Completion
-from .compiled import CompileCache, cache_name
 from .parsers import Parsers
 from .questions import Part, Question
 from .vllm import CACHE_FOLDER, llm_config

@@ -1,5 +1,6 @@
 """How one example lies in a row: a pair as prompt + chosen + rejected, and a conversation as it is."""
 
+import dataclasses
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -20,7 +21,7 @@ class Batch(NamedTuple):
     examples: Any
     """The index in the batch of the example that a token belongs to. -1 is padding."""
     parts: Any
-    """0: what all of the example sees. 1: a chosen reply. 2: a rejected one."""
+    """0: what all of the example sees. 1: a chosen reply. 2: a rejected one. None in a batch that has no pairs."""
     sources: Any
     """For each target, the index in the row of the token before it."""
     targets: Any
@@ -29,6 +30,8 @@ class Batch(NamedTuple):
 
 
 class Layout(Protocol):
+    has_parts: bool
+
     def sizes(self, table: pa.Table) -> np.ndarray:
         """Return, for each example, the most tokens and targets that it takes."""
         ...
@@ -42,11 +45,13 @@ def _lengths(table: pa.Table, column: str) -> np.ndarray:
     return pc.call_function("list_value_length", [table[column]]).to_numpy().astype(np.int64)
 
 
-class PairLayout(NamedTuple):
+@dataclasses.dataclass
+class PairLayout:
     """A pair, whose two sums are its chosen and its rejected reply."""
 
     scores_shared_start: bool = False
     """Whether the tokens that both replies begin with are targets. If not, they count as prompt."""
+    has_parts = True
 
     def sizes(self, table: pa.Table) -> np.ndarray:
         prompt, chosen, rejected = (_lengths(table, column) for column in TOKEN_COLUMNS)
@@ -72,6 +77,8 @@ class PairLayout(NamedTuple):
 
 class SequenceLayout:
     """A sequence of a conversation, whose two sums are the words of its replies and their end-of-turn tokens."""
+
+    has_parts = False
 
     @staticmethod
     def counts(table: pa.Table) -> np.ndarray:

@@ -19,6 +19,8 @@ _DESCRIPTIONS = {
     "step": "The latest step of training.",
     "steps": "The step at which training ends.",
     "loss": "The loss at the latest step.",
+    "chip_tokens_per_second": "The tokens that each chip trained on in a second, at the latest step.",
+    "share_of_peak": "The share of the chips' peak FLOPS that the latest step put to use.",
     "stalled_seconds": "Time on its machines since training last took a step.",
 }
 

@@ -1,135 +1,114 @@
-"""Tunix's DPO trainer, with a step that reads packed batches, and a history that survives a restart."""
+"""The training loop. It hands out a step while the one before still runs, so the devices never wait for the host."""
 
+import collections
+import itertools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-import orbax.checkpoint as ocp
 import pyarrow as pa
-from flax import nnx
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from tunix.sft.dpo import dpo_trainer
+from jax.sharding import NamedSharding, PartitionSpec
 
-from ...specs import storage
-from ...specs.work.jobs import CHECKPOINTS_FOLDER, DivergedError, TuneJob
-from ..model.mesh import BATCH, gather, place
+from ...specs.work.jobs import DivergedError, TuneJob
+from ..model.mesh import BATCH, place, read
 from ..model.network import Network
 from .batches import Packer
-from .checkpoints import newest_checkpoint
 from .examples import Batch
-from .failures import DamagedCheckpointError, is_damage
-from .losses import learning_rates
 from .objectives import Objective
-from .scorer import Scorer, log_probabilities, sum_over_passes
+from .saving import Checkpoints, History
+from .speed import Work, work_of
+from .step import Packed, State, compile_step, optimizer_of, score
 
-_CHECKPOINTS_KEPT = 2
-_MAX_GRADIENT_NORM = 1.0
+_STEPS_IN_FLIGHT = 2
+
+OnStep = Callable[[int, dict[str, float], Work], None]
+"""Takes a finished step's number, its figures and its work. It is called in a thread of its own."""
 
 
-class Trainer(dpo_trainer.DPOTrainer):
-    """The DPO trainer. `train` takes each step's rows of `pairs`, and skips the steps that a checkpoint covers."""
+class Trainer:
+    """A run from its newest checkpoint. `start` is the network before its first update, which is also the reference."""
 
-    def __init__(
-        self,
-        network: Network,
-        job: TuneJob,
-        objective: Objective,
-        steps: int,
-        mesh: Mesh,
-        pairs: pa.Table,
-        pack: Packer,
-        on_step: Callable[[int, dict[str, float]], None],
-    ) -> None:
-        settings = job.settings
-        config = dpo_trainer.DPOTrainingConfig(
-            eval_every_n_steps=steps,
-            data_sharding_axis=(BATCH,),  # pyright: ignore[reportArgumentType]
-            checkpoint_root_directory=str(storage.locate(job.output) / CHECKPOINTS_FOLDER),
-            checkpointing_options=ocp.CheckpointManagerOptions(
-                should_save_fn=lambda step, _: step == steps or step % settings.checkpoint_every_steps == 0,
-                max_to_keep=_CHECKPOINTS_KEPT,
-                cleanup_tmp_directories=True,  # What a host was writing when it was taken away.
-            ),
-        )
-        optimizer = optax.chain(
-            optax.clip_by_global_norm(_MAX_GRADIENT_NORM),
-            optax.adamw(learning_rates(settings, steps), weight_decay=0),
-        )
-        # The reference is the policy before its first update, and shares its base weights.
-        policy, self.start = Scorer(network, settings.batch_size), nnx.clone(network)
-        try:
-            super().__init__(policy, Scorer(self.start, settings.batch_size), optimizer, config)
-        except Exception as error:
-            if newest_checkpoint(job) and is_damage(error):
-                raise DamagedCheckpointError from error
-            raise
-        restored = self._restored_custom_metadata or {}
-        # Orbax and Tunix go on without a word if the history or the optimizer's state is lost.
-        if {len(restored.get("losses", ())), int(gather(self.optimizer.step[...], mesh))} != {self.train_steps}:
-            raise DamagedCheckpointError
-        self.history: dict[str, list[float | None]] = {
-            name: list(restored.get(name, [None] * self.train_steps)) for name in objective.figures
-        }
+    def __init__(self, start: Network, job: TuneJob, objective: Objective, steps: int, pack: Packer) -> None:
+        self._start, self._settings, self._objective, self._steps = start, job.settings, objective, steps
+        self._pack, self._checkpoints, optimizer = pack, Checkpoints(job), optimizer_of(job.settings, steps)
+        self._step = compile_step(objective.terms, optimizer)
+        whole = NamedSharding(start.mesh, PartitionSpec())
+        # A copy, since each step reuses the arrays of its state.
+        fresh = jax.jit(lambda it: State(jax.tree.map(jnp.copy, it), optimizer.init(it)), out_shardings=whole)
+        self.resumed_from, self._state, stored = self._checkpoints.restore(fresh(start.updates))
+        self.history: History = {name: list(stored.get(name, [None] * self.resumed_from)) for name in objective.figures}
         """Each figure's value at every step. None where an older release's checkpoint lacks it."""
-        self._mesh, self._pairs, self._pack, self._on_step = mesh, pairs, pack, on_step
-        self._objective, self._batch_size = objective, settings.batch_size
-        self._references = np.full((pairs.num_rows, 2), np.nan if objective.has_reference else 0, np.float32)
-        """The reference's log-probabilities of each pair's replies. NaN where they are yet to be computed."""
 
-    def _batch(self, table: pa.Table, rows: np.ndarray) -> Batch:
-        return Batch(*(place(array, self._mesh, [BATCH]) for array in self._pack(table, rows)))
+    def train(self, examples: pa.Table, order: Iterable[np.ndarray], on_step: OnStep) -> Network:
+        """Take the steps that no checkpoint covers, each on its rows of `examples`, and return the tuned network."""
+        references, running = _References(self._start, examples.num_rows), collections.deque[Future[None]]()
 
-    def _score(self, scorer: Any, batch: Batch) -> np.ndarray:
-        return gather(log_probabilities(scorer, batch), self._mesh)
+        def finish(step: int, figures: jax.Array, work: Work) -> None:
+            on_step(step, self._record(step, read(figures)), work)
 
-    def _prepare_inputs(self, training_input: Any) -> Any:
-        batch = self._batch(self._pairs, training_input)
-        if np.isnan(self._references[training_input]).any():  # Once for a pair, however many epochs there are.
-            self._references[training_input] = self._score(self.ref_model, batch)
-        return batch, place(self._references[training_input], self._mesh)
+        # All shapes now, so that one which does not fit the memory shows before the first step.
+        for shape in self._pack.shapes if self.resumed_from < self._steps else ():
+            batch = self._placed(self._pack.padding(shape))
+            self._step.lower(self._state, self._start, batch, batch.lengths).compile()
+        try:
+            with ThreadPoolExecutor(1) as reader:
+                for step, chosen in itertools.islice(enumerate(order, 1), self.resumed_from, None):
+                    batch = self._placed(rows := self._pack(examples, chosen))
+                    is_new = self._objective.has_reference and references.add(chosen, batch)
+                    self._state, figures = self._step(self._state, self._start, batch, references.of(chosen))
+                    running.append(
+                        reader.submit(finish, step, figures, work_of(rows, self._start.architecture, is_new))
+                    )
+                    is_saved = step == self._steps or not step % self._settings.checkpoint_every_steps
+                    while len(running) > (0 if is_saved else _STEPS_IN_FLIGHT):
+                        running.popleft().result()
+                    if is_saved:
+                        self._checkpoints.save(step, self._state, {name: [*it] for name, it in self.history.items()})
+        finally:
+            self._checkpoints.close()
+        return self._start.with_updates(self._state.updates)
 
-    def _train_step(self, model: nnx.Module, optimizer: nnx.Optimizer[Any], inputs: Any) -> tuple[Any, Any, Any]:
-        batch, references = inputs
-        structure, adapter, base = nnx.split(model, nnx.LoRAParam, ...)
-        lengths = jax.ops.segment_sum(jnp.ones(batch.sums.size), batch.sums.ravel(), references.size).reshape(-1, 2)
-
-        def share_of_loss(adapter: nnx.State, rows: Batch) -> tuple[jax.Array, jax.Array]:
-            scorer: Any = nnx.merge(structure, adapter, base, copy=True)
-            is_here = jnp.isin(jnp.arange(len(references)), rows.examples)
-            own = jnp.where(is_here[:, None], scorer(rows), references)
-            figures = jnp.mean(self._objective.terms(own, references, lengths) * is_here, axis=1)
-            return figures[0], figures
-
-        zero = jax.tree.map(jnp.zeros_like, adapter), jnp.zeros(len(self._objective.figures))
-        differentiated = jax.grad(share_of_loss, has_aux=True)
-        gradients, figures = sum_over_passes(lambda rows: differentiated(adapter, rows), batch, zero)
-        optimizer.update(model, gradients)
-        # Keep the adapter and the optimizer's state replicated. If XLA resharded them, the next step would recompile.
-        whole = NamedSharding(self._mesh, PartitionSpec())
-        for owner, kind in ((model, nnx.LoRAParam), (optimizer, nnx.OptState)):
-            nnx.update(owner, jax.lax.with_sharding_constraint(nnx.state(owner, kind), whole))
-        return figures[0], figures, optax.tree.norm(gradients)
-
-    def _post_process_train_step(self, aux: Any) -> None:
-        step, figures = (
-            self.train_steps + 1,
-            dict(zip(self._objective.figures, gather(aux, self._mesh).tolist(), strict=True)),
-        )
+    def _record(self, step: int, values: np.ndarray) -> dict[str, float]:
+        figures = dict(zip(self._objective.figures, values.tolist(), strict=True))
         if not all(map(math.isfinite, figures.values())):
             raise DivergedError(f"The loss is {figures['losses']} at step {step}. Lower the stage's learningRate.")
         for name, value in figures.items():
             self.history[name].append(value)
-        self._on_step(step, figures)
+        return figures
 
-    def custom_checkpoint_metadata(self) -> dict[str, Any]:
-        return {name: list(values) for name, values in self.history.items()}
+    def _placed(self, rows: Batch) -> Packed:
+        mesh, passes = self._start.mesh, np.sum(rows.examples[0, :, 0] >= 0, dtype=np.int32)
+        lengths = np.bincount(rows.sums[rows.sums >= 0], minlength=2 * self._settings.batch_size).astype(np.float32)
+        whole = (place(np.asarray(it), mesh) for it in (passes, lengths.reshape(-1, 2)))
+        return Packed(jax.tree.map(lambda it: place(it, mesh, [BATCH]), rows), *whole)
 
     def score(self, network: Network, table: pa.Table) -> np.ndarray:
         """Return the two sums of log-probabilities that a network gives each of a table's examples."""
-        size, scorer = self._batch_size, Scorer(network, self._batch_size)
+        size = self._settings.batch_size
         batches = np.split(np.arange(table.num_rows), range(size, table.num_rows, size))
-        return np.concatenate([self._score(scorer, self._batch(table, rows))[: len(rows)] for rows in batches])
+        found = [score(network, self._placed(self._pack(table, rows))) for rows in batches]
+        return np.concatenate([read(it)[: len(rows)] for it, rows in zip(found, batches, strict=True)])
+
+
+class _References:
+    """The reference's two sums for each example. They stay on the devices, and are computed once in all epochs."""
+
+    def __init__(self, reference: Network, count: int) -> None:
+        self._reference, self._is_known = reference, np.zeros(count, bool)
+        self._sums = place(np.zeros((count, 2), np.float32), reference.mesh)
+
+    def add(self, examples: np.ndarray, batch: Packed) -> bool:
+        """Score a batch unless all of its examples have been, and return whether it was."""
+        if is_new := not self._is_known[examples].all():
+            self._sums, self._is_known[examples] = _put(self._sums, examples, score(self._reference, batch)), True
+        return is_new
+
+    def of(self, examples: np.ndarray) -> jax.Array:
+        return _take(self._sums, examples)
+
+
+_put = jax.jit(lambda table, rows, values: table.at[rows].set(values), donate_argnums=0)
+_take = jax.jit(lambda table, rows: table[rows])

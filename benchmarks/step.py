@@ -9,12 +9,12 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"
 
 import jax
+from first_release import RELEASE, released_code
 from xla_figures import figures_of
 
 from sliceyard.specs.hardware.chips import DEFAULT_TPU
@@ -24,7 +24,7 @@ from sliceyard.workloads.model.attention import Splash
 from sliceyard.workloads.model.mesh import make_mesh
 from support.abstract_step import LLAMA_8B, QWEN3_4B, step_and_arguments
 
-RELEASE, DEVICES, BATCH, RANK = "ea045cf", 8, 16, 16
+DEVICES, BATCH, RANK = 8, 16, 16
 USUAL, LONG, LONGEST = 1536, 16384, 65536
 # The estimate was not fitted to this one.
 QWEN2_14B = {
@@ -47,9 +47,7 @@ def ours(config: dict, width: int, is_leanest: bool = False) -> dict[str, float]
 
 
 def released(widths: list[int]) -> list[dict[str, float]]:
-    with tempfile.TemporaryDirectory() as scratch:
-        archive = ["git", "archive", "--prefix=sliceyard/", RELEASE, "specs", "workloads"]
-        subprocess.run(["tar", "-xC", scratch], input=subprocess.check_output(archive, cwd=HERE.parent), check=True)
+    with released_code() as scratch:
         cases = json.dumps([(QWEN3_4B, width, width // 2, BATCH, RANK) for width in widths])
         command = [sys.executable, HERE / "step_released.py", cases]
         found = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": scratch}))

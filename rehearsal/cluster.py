@@ -34,6 +34,7 @@ LOOPBACK_ONLY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 _SMALL_AND_PATIENT = {
+    "MALLOC_ARENA_MAX": "2",  # Or each of the compiler's threads keeps the memory that it has freed.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     # Memory was checked before the start. Ray would judge by the whole machine's use.

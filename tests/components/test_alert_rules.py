@@ -49,7 +49,14 @@ class Cluster:
             metadata, chips = node["metadata"], node["status"]["capacity"]["google.com/tpu"]
             self._add_node(metadata["name"], metadata["labels"], "google_com_tpu", chips)
         self._add_node(GPU, {"cloud.google.com/gke-nodepool": "theirs"}, "nvidia_com_gpu", 2)
-        for name, values in (("step", "1+1x120"), ("steps", 500), ("loss", 0.5), ("stalled_seconds", 4)):
+        for name, values in (
+            ("step", "1+1x120"),
+            ("steps", 500),
+            ("loss", 0.5),
+            ("stalled_seconds", 4),
+            ("chip_tokens_per_second", 9000),
+            ("share_of_peak", 0.4),
+        ):
             self.add(f"ray_sliceyard_train_{name}", values, **TRAINING)
         self.add("ray_node_cpu_count", 4, **TRAINING)
         self.add("ray_serve_application_status", 6, **SERVICE)

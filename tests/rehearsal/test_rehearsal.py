@@ -183,6 +183,7 @@ def test_prometheus_has_scraped_what_the_dashboard_and_the_rules_ask_of_ray(firs
 
     train = stages(first_run[0].stdout)["train"]["result"]
     [(_, steps)], [(_, losses)] = (ask(f"max(ray_sliceyard_train_{name})") for name in ("step", "loss"))
+    assert ask("max(ray_sliceyard_train_chip_tokens_per_second)")
     assert (steps[-1], losses[-1]) == (train["steps"], pytest.approx(train["losses"][-1]))
     assert ask("ray_sliceyard_serve_available")[-1][1][-1] == 1
     assert ask("ray_serve_application_status")[-1][1].count(6) > 1
@@ -325,7 +326,7 @@ def test_two_hosts_give_the_losses_of_one(tiny_model, tmp_path):
         assert done.returncode == 0, done.stderr
         result = stages(done.stdout)["train"]["result"]
         losses.append(result["losses"])
-    assert result["mesh"] == {"fsdp": 1, "tp": 2}
+    assert (result["copies"], result["mesh"]) == (2, {"fsdp": 1, "tp": 1})
     assert losses[0] == pytest.approx(losses[1], abs=1e-4)
 
 

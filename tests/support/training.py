@@ -1,9 +1,9 @@
-"""The training loop without Ray. As a script it takes a job as JSON, and runs on the devices of XLA_FLAGS.
-
-A second argument is the step in whose checkpoint it is killed.
+"""The training loop without Ray.
+As a script it takes a job as JSON, the step in whose checkpoint it is killed, and the sharding of XLA_FLAGS' devices.
 """
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -91,9 +91,10 @@ def predict_job(trained, folder, **settings):
     )
 
 
-def in_a_process(job, *arguments, devices=1):
-    env = {"XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}", "PYTHONPATH": str(ROOT / "tests")}
-    command = [sys.executable, "-m", "support.training", job.model_dump_json(), *arguments]
+def in_a_process(job, killed_in="", sharding=(1,)):
+    devices = f"--xla_force_host_platform_device_count={math.prod(sharding)}"
+    env = {"XLA_FLAGS": devices, "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path])}
+    command = [sys.executable, "-m", "support.training", job.model_dump_json(), killed_in, json.dumps(sharding)]
     return subprocess.run(command, env=os.environ | env, stdout=subprocess.PIPE, check=False)
 
 
@@ -108,10 +109,14 @@ def die_before_renaming(name):
 
 
 if __name__ == "__main__":
-    from sliceyard.workloads.model import network
+    from jax._src import compiler
+
+    from sliceyard.specs.work.sharding import Load, Sharding
     from sliceyard.workloads.train.worker import tune
 
-    network._PLATFORMS_WITHOUT_LAYOUT = ()  # Activations are laid out as on accelerators.
-    if len(sys.argv) > 2:
+    Load.choose, compiled = lambda *_: Sharding(*json.loads(sys.argv[3])), []
+    compiler.log_persistent_cache_miss = lambda name, _: compiled.append(name)
+    if sys.argv[2]:
         die_before_renaming(sys.argv[2])
-    print(json.dumps(tune(TypeAdapter(TrainJob | SftJob).validate_json(sys.argv[1]), Listener())))
+    result = tune(TypeAdapter(TrainJob | SftJob).validate_json(sys.argv[1]), Listener())
+    print(json.dumps(result | {"compiled": compiled}))

@@ -3,7 +3,7 @@ from sliceyard.workloads.train.gauges import Figures
 
 
 def test_only_a_step_or_a_wait_for_machines_holds_off_a_stall():
-    figures, stepped = Figures(now=100), {"step": 3, "steps": 9, "loss": 0.5}
+    figures, stepped = Figures(now=100), {"step": 3, "steps": 9, "loss": 0.5, "share_of_peak": 0.4}
     for now, progress, expected in [
         (110, None, {"stalled_seconds": 10}),
         (900, Progress(message="waiting", is_waiting=True), {"stalled_seconds": 0}),

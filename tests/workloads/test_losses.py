@@ -4,7 +4,7 @@ from typing import get_args
 import pytest
 
 from sliceyard.specs.work.tuning import TrainArgs
-from sliceyard.workloads.train.batches import Packer
+from sliceyard.workloads.train import batches
 from sliceyard.workloads.train.losses import LOSSES, learning_rates
 from sliceyard.workloads.train.worker import tune
 from support import trl_peer
@@ -28,7 +28,7 @@ def test_dpo_gives_the_losses_recorded_from_trl(trained):
 @pytest.mark.parametrize("name", [*LOSSES][1:])
 def test_each_other_loss_and_schedule_gives_those_recorded_from_trl(tiny_model, tmp_path, monkeypatch, name):
     """Both replies of each pair begin alike, and a step takes several passes: either could change a mean."""
-    monkeypatch.setattr(Packer, "_cost", lambda self, _: self.width)
+    monkeypatch.setattr(batches, "_STRETCHES", (1,))
     result = tune(make_job(tiny_model, tmp_path, **trl_peer.RECIPES[name]), Listener())
     assert result["losses"] == pytest.approx(recorded()[name], abs=1e-4)
     assert result["heldOutAccuracy"] == 1

@@ -6,7 +6,6 @@ import pytest
 
 from sliceyard.rehearsal.scale import DEFAULT_DATA, DEFAULT_MODEL
 from sliceyard.specs.errors import InputError
-from sliceyard.specs.work.architecture import read_architecture
 from sliceyard.workloads.model.chat import ChatFormat
 from support import networks, reference
 from support.models import CONFIGS, PROBE, real_model, write_model
@@ -26,15 +25,6 @@ def test_logits_match_those_recorded_from_transformers(tmp_path, kind):
 @pytest.mark.parametrize("kind", ["qwen3", "llama", "gemma3"])
 def test_bfloat16_as_on_a_tpu_stays_close(tmp_path, kind):
     assert 1e-4 < error(write_model(tmp_path / kind, kind), kind, dtype=jnp.bfloat16) < 0.3
-
-
-@pytest.mark.parametrize(
-    ("heads", "kv_heads", "devices", "shape"),
-    [(32, 8, 8, (2, 4)), (32, 8, 256, (64, 4)), (32, 8, 1, (1, 1)), (9, 3, 8, (8, 1)), (14, 2, 8, (4, 2))],
-)
-def test_the_mesh_follows_from_the_devices_and_the_heads(tiny_model, heads, kv_heads, devices, shape):
-    architecture = read_architecture(tiny_model / "config.json", "")._replace(heads=heads, kv_heads=kv_heads)
-    assert architecture.mesh_shape(devices) == shape
 
 
 def test_a_missing_shard_is_named(tmp_path):

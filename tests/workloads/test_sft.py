@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from sliceyard.workloads.train.batches import Packer
+from sliceyard.workloads.train import batches
 from sliceyard.workloads.train.worker import tune
 from support import trl_peer
 from support.training import Listener, in_a_process, make_job, make_sft_job, starting_from
@@ -45,6 +45,6 @@ def test_a_killed_run_of_each_kind_resumes_to_the_same_losses(tiny_model, superv
     job = (make_sft_job if name == "sft" else make_job)(tiny_model, tmp_path, **trl_peer.RECIPES.get(name, {}))
     job = starting_from(job, supervised[0]) if name == "dpo after sft" else job
     assert in_a_process(job, "6").returncode == -signal.SIGKILL
-    monkeypatch.setattr(Packer, "_cost", lambda self, _: self.width)
+    monkeypatch.setattr(batches, "_STRETCHES", (1,))
     resumed = tune(job, Listener())
     assert resumed["resumedFromStep"] == 3 and resumed["losses"] == pytest.approx(RECORDED[name], abs=1e-4)

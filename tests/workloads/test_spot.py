@@ -91,7 +91,7 @@ def test_four_hosts_grow_to_eight_and_lose_one_with_the_losses_of_one_device(tin
             slices.kill_host(0, 2)
             run.await_progress(lambda progress: progress.message == "a worker failed; resuming from step 4")
         result = run.result()
-    assert (result["workers"], result["mesh"], result["resumedFromStep"]) == (4, {"fsdp": 1, "tp": 4}, 4)
+    assert (result["workers"], result["resumedFromStep"]) == (4, 4)
     assert result["losses"] == pytest.approx(trained[1]["losses"], abs=1e-4)
 
 

@@ -1,8 +1,12 @@
 import itertools
 import json
 import math
+import shutil
 import signal
+import threading
+from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -14,17 +18,20 @@ from scipy.special import log_softmax
 from sliceyard.components import TpuV6eSliceArgs
 from sliceyard.specs.errors import WorkError
 from sliceyard.specs.hardware.chips import DEFAULT_TPU
+from sliceyard.specs.work.architecture import parse_architecture
 from sliceyard.specs.work.jobs import Adapter
+from sliceyard.specs.work.sharding import Sharding
 from sliceyard.workloads.model import network
 from sliceyard.workloads.splits import read_split
-from sliceyard.workloads.train import driver
+from sliceyard.workloads.train import driver, speed, trainer
 from sliceyard.workloads.train.batches import Packer, training_order
 from sliceyard.workloads.train.driver import scaling_config
 from sliceyard.workloads.train.examples import TOKEN_COLUMNS, Batch, PairLayout
 from sliceyard.workloads.train.tracking import tracking
-from sliceyard.workloads.train.trainer import Trainer
 from sliceyard.workloads.train.worker import tune
 from support import networks
+from support.abstract_step import QWEN3_4B
+from support.models import write_model
 from support.training import Listener, in_a_process, make_job
 
 
@@ -62,11 +69,18 @@ def test_the_exported_adapter_gives_the_reported_margin_when_each_reply_is_score
 
 
 @pytest.mark.integration
-def test_a_run_killed_in_a_checkpoint_resumes_from_the_one_before(tiny_model, trained, tmp_path, monkeypatch):
+def test_a_run_killed_in_a_checkpoint_resumes_from_the_one_before_and_compiles_no_step(
+    tiny_model, trained, tmp_path, monkeypatch
+):
     """That one is as the first release wrote them, with the losses alone. Activations are recomputed, as when large."""
     job, checkpoints = make_job(tiny_model, tmp_path), tmp_path / "run/checkpoints"
     assert in_a_process(job, "6").returncode == -signal.SIGKILL
     assert sorted(path.name[:7] for path in checkpoints.iterdir()) == ["3", "6.orbax"]
+    shutil.copytree(tmp_path / "run", tmp_path / "again")
+    restarted = json.loads(in_a_process(job.model_copy(update={"output": str(tmp_path / "again")})).stdout)
+    assert not {"jit_step", "jit_score"} & {*restarted["compiled"]} and not (tmp_path / "again/compiled").exists()
+    assert restarted["losses"] == pytest.approx(trained[1]["losses"], abs=1e-4)
+
     metadata = json.loads((file := checkpoints / "3/_CHECKPOINT_METADATA").read_text())
     file.write_text(json.dumps(metadata | {"custom_metadata": {"losses": metadata["custom_metadata"]["losses"]}}))
     names = json.loads((checkpoints / "3/model_params/_METADATA").read_text())["tree_metadata"]
@@ -80,23 +94,78 @@ def test_a_run_killed_in_a_checkpoint_resumes_from_the_one_before(tiny_model, tr
     assert sorted(path.name for path in checkpoints.iterdir()) == ["6", "8"]
 
 
+def on_a_mesh(family, *sharding, marks=pytest.mark.slow):
+    return pytest.param(family, Sharding(*sharding), marks=marks, id=f"{family}-{sharding}")
+
+
 @pytest.mark.integration
-def test_a_2x4_mesh_gives_the_losses_of_one_device(tiny_model, trained, tmp_path):
-    result = json.loads(in_a_process(make_job(tiny_model, tmp_path), devices=8).stdout)
-    assert result["mesh"] == {"fsdp": 2, "tp": 4}
-    assert result["losses"] == pytest.approx(trained[1]["losses"], abs=1e-4)
-    assert result["heldOutMargin"] == pytest.approx(trained[1]["heldOutMargin"], abs=1e-3)
+@pytest.mark.parametrize(
+    ("family", "sharding"),
+    [
+        on_a_mesh("qwen2", 2, 2, 2, marks=()),
+        on_a_mesh("qwen3", 8, 1, 1),
+        on_a_mesh("qwen3", 1, 2, 4),
+        on_a_mesh("gemma2", 1, 2, 4),
+    ],
+)
+def test_each_sharding_gives_the_losses_of_one_device(tmp_path, family, sharding):
+    model = write_model(tmp_path / "model", family)
+    alone = tune(make_job(model, tmp_path / "alone"), Listener())
+    result = json.loads(in_a_process(make_job(model, tmp_path), sharding=sharding).stdout)
+    assert Sharding(result["copies"], **result["mesh"]) == sharding and "jit_step" in result["compiled"]
+    assert result["losses"] == pytest.approx(alone["losses"], abs=1e-4)
+    assert result["heldOutMargin"] == pytest.approx(alone["heldOutMargin"], abs=1e-3)
+
+
+@pytest.mark.integration
+def test_in_bfloat16_the_losses_stay_close(tiny_model, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("sliceyard.workloads.train.worker.precision", lambda _: ml_dtypes.bfloat16)
+    losses = tune(make_job(tiny_model, tmp_path), Listener())["losses"]
+    assert 1e-5 < np.abs(np.subtract(losses, trained[1]["losses"])).max() < 0.03
+
+
+def test_later_steps_are_handed_out_while_a_report_is_still_being_written(tiny_model, tmp_path, monkeypatch):
+    packed, pack, waits = threading.Semaphore(0), Packer.__call__, []
+    monkeypatch.setattr(Packer, "__call__", lambda *given: packed.release() or pack(*given))
+
+    class Slow:
+        def progress(self, message, step=None, **figures):
+            waits.extend(packed.acquire(timeout=60) for _ in range(3 * (step == 1)))
+
+    result = tune(make_job(tiny_model, tmp_path, max_steps=3), Slow())
+    assert waits == [True] * 3 and result["chipTokensPerSecond"] > 0 and "shareOfPeak" not in result
+
+
+def test_speed_counts_the_work_that_is_needed_against_the_chips_peak(monkeypatch):
+    model = parse_architecture(QWEN3_4B)
+    rows = Batch(None, np.arange(1024), np.repeat([0, -1], [1000, 24]), None, None, None, np.repeat([0, -1], [1000, 9]))
+    work = speed.work_of(rows, model, with_reference=True)
+    assert work == (1000, pytest.approx(6 * model.parameters * 1000 + 4 * 4 * 36 * 4096 * 500_500))
+    monkeypatch.setattr(speed, "time", SimpleNamespace(perf_counter=iter([0, 0.5]).__next__))
+    meter = speed.Speedometer(chips=4, peak_tflops=DEFAULT_TPU.peak_tflops)
+    assert meter.add(work) == {}
+    wanted = {"chip_tokens_per_second": 500, "share_of_peak": pytest.approx(work.flops / 2 / 918e12)}
+    assert meter.add(work) == meter.medians() == wanted
+
+
+def test_one_long_pair_widens_only_its_own_step():
+    lengths = [*np.random.default_rng(0).integers(50, 160, 3999), 5000]
+    table = pa.table({name: [[1 + at] * it for it in lengths] for at, name in enumerate(TOKEN_COLUMNS)})
+    order = list(itertools.islice(training_order(4000, 16, 0), 250))
+    pack = Packer(layout := PairLayout(), 16, 8).fit([layout.sizes(table)], order, 250, 512)
+    widths = [pack(table, rows).tokens.shape[2] for rows in order]
+    assert len(pack.shapes) <= 3 and not any(it % 512 for it in widths) and sorted(widths)[-2:] <= [1024, 15360]
 
 
 def test_the_reference_is_scored_once_and_a_key_turns_on_weights_and_biases(tiny_model, trained, tmp_path, monkeypatch):
     from wandb.proto.wandb_internal_pb2 import Record
 
-    key, scored, score = "0123456789" * 4, [], Trainer._score
+    key, scored, score = "0123456789" * 4, [], trainer.score
     offline = {"MODE": "offline", "ERROR_REPORTING": "false", "X_DISABLE_STATS": "true", "X_DISABLE_META": "true"}
     folders = dict.fromkeys(("DIR", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR"), str(tmp_path))
     for name, value in (offline | folders | {"API_KEY": key}).items():
         monkeypatch.setenv(f"WANDB_{name}", value)
-    monkeypatch.setattr(Trainer, "_score", lambda self, *arguments: scored.append(1) or score(self, *arguments))
+    monkeypatch.setattr(trainer, "score", lambda *arguments: scored.append(1) or score(*arguments))
     result = tune(make_job(tiny_model, tmp_path), Listener())
     assert len(scored) == 4 + 2 * 2  # The first epoch's steps, and both models on two held-out batches.
 
@@ -171,7 +240,9 @@ _TOKENS = st.lists(st.integers(1, 3), min_size=1, max_size=40)
 def test_packing_keeps_each_reply_after_its_own_prompt_and_nothing_else(pairs, rows, is_whole):
     table = pa.table(dict(zip(TOKEN_COLUMNS, map(list, zip(*pairs, strict=True)), strict=True)))
     order = np.arange(len(pairs))
-    batch = Packer.fit(PairLayout(is_whole), [table], [order], len(pairs), rows)(table, order)
+    batch = Packer(layout := PairLayout(is_whole), len(pairs), rows).fit([layout.sizes(table)], [order], 1, 8)(
+        table, order
+    )
     for index, (prompt, *replies) in enumerate(pairs):
         for part, reply in enumerate(replies, 1):
             row, number, slots = np.nonzero(batch.sums == 2 * index + part - 1)

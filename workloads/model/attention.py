@@ -58,7 +58,7 @@ class Attention:
                 seen &= (places.parts == parts) | (places.parts == 0)
             if window:  # It counts positions. Places in the row would count the other reply of a pair too.
                 seen &= positions - places.positions < window
-            # The queries that share a key-value head are the rows of one matrix. Any other order is far slower on a CPU.
+            # The queries that share a key-value head are the rows of one matrix. Other orders are far slower on a CPU.
             rows = queries.swapaxes(0, 1).reshape(len(keys), -1, width)
             scores = jnp.einsum("ktd,ksd->kts", rows, keys, preferred_element_type=jnp.float32)
             scores = capped(scores, self.architecture.score_cap) + jnp.tile(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ray
+from pydantic.alias_generators import to_camel
 from ray.util.metrics import Gauge
 
 from ...specs.work.jobs import Progress
@@ -35,7 +36,7 @@ class Figures:
     def update(self, progress: Progress | None, now: float) -> dict[str, float]:
         if progress and (progress.is_waiting or progress.step not in (None, self._latest.get("step"))):
             self._moved = now
-            self._latest |= progress.model_dump(include=set(_DESCRIPTIONS), exclude_none=True)
+            self._latest |= progress.model_dump(include=set(_DESCRIPTIONS), exclude_none=True, by_alias=False)
         return self._latest | {"stalled_seconds": now - self._moved}
 
 
@@ -63,5 +64,7 @@ def with_gauges(train: Callable[[J, Reporter], dict[str, Any]], job: J, reporter
         ended.set()
         follower.join(_REFRESH_SECONDS)
     if "losses" in result:  # A sweep has none of its own.
-        publish(Progress(message="done", step=result["steps"], steps=result["steps"], loss=result["losses"][-1]))
+        last = {"step": result["steps"], "loss": result["losses"][-1]}
+        figures_of_run = {name: result[to_camel(name)] for name in _DESCRIPTIONS if to_camel(name) in result}
+        publish(Progress(message="done", **last, **figures_of_run))
     return result

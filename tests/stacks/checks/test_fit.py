@@ -128,7 +128,7 @@ def test_each_gpu_gets_a_fit_a_price_and_a_quota(machine, gib):
 
 def test_a_gpu_pool_is_told_of_other_gpus_and_of_slices():
     small = {"gpu": {"machineType": "g2-standard-8"}}
-    with pytest.raises(InputError, match=r"machineType g2-standard-24 \(\$2.00 an hour.*, or with generation v5e and"):
+    with pytest.raises(InputError, match=r"machineType g2-standard-48 \(\$4.00 an hour.*, or with generation v5e and"):
         tuning("Qwen/Qwen3-14B", "us-central1-a", "gpu", nodePools=small)
     large = {"gpu": {"machineType": "a3-highgpu-8g"}}
     [warning] = tuning("Qwen/Qwen3-4B", "us-central1-a", "gpu", nodePools=large).warnings
@@ -287,7 +287,7 @@ def test_a_family_that_vllm_is_not_known_to_serve_on_tpus_draws_a_warning(model,
 MEASURE = """
 import json, pathlib, sys
 import jax
-from flax import nnx
+from sliceyard.specs.work.sharding import Load
 from sliceyard.specs.work.architecture import read_architecture
 from sliceyard.workloads.model import decoder, mesh, tensors, weights
 
@@ -298,8 +298,9 @@ def held(tree):
     return sum(it.addressable_shards[0].data.nbytes for it in arrays)
 for count in (1, 3, 6, 8):
     devices = jax.devices()[:count]
-    network = weights.load(folder, model, tensors.Lora(4, 8), mesh.make_mesh(model, devices), dtype)
-    _, adapter, base = nnx.split(network, nnx.LoRAParam, ...)
+    sharding = Load(model, 4, 1536, 16).choose(count, 18 * 2**30)
+    network = weights.load(folder, model, tensors.Lora(4, 8), mesh.make_mesh(sharding, devices), dtype)
+    adapter, base = network.updates, (network.outer, network.stacked)
     engine = decoder.Decoder(folder, model, devices, dtype)
     served = held([engine._embedding, engine._head, engine._layers])
     found[count] = {"train": held(base) + 4 * held(adapter), "serve": served}

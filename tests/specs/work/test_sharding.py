@@ -1,0 +1,44 @@
+import pytest
+
+from sliceyard.specs.work.architecture import parse_architecture
+from sliceyard.specs.work.sharding import GIB, Load, Sharding
+from support.abstract_step import LLAMA_8B, QWEN3_4B
+from support.planning import plan_settings
+
+SMALL, LARGER = map(parse_architecture, (QWEN3_4B, LLAMA_8B))
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens", "devices", "slices", "gib", "wanted"),
+    [
+        (SMALL, 1536, 8, 1, 32, (8, 1, 1)),
+        (SMALL, 16384, 8, 1, 32, (8, 1, 1)),
+        (SMALL, 65536, 8, 1, 32, (2, 1, 4)),
+        (SMALL, 65536, 8, 1, 8, (1, 2, 4)),
+        (LARGER, 1536, 8, 1, 16, (1, 8, 1)),
+        (LARGER, 1536, 6, 1, 16, (3, 2, 1)),
+        (SMALL, 1536, 16, 2, 32, (8, 1, 2)),  # Or half of the chips would have no pair.
+        (SMALL, 1536, 256, 1, 32, (64, 1, 4)),
+        (SMALL._replace(heads=9, kv_heads=3), 1536, 8, 1, 0, (1, 8, 1)),
+        (SMALL, 1536, 1, 1, 0, (1, 1, 1)),
+    ],
+)
+def test_a_whole_copy_is_kept_where_it_fits_and_every_chip_has_work(model, tokens, devices, slices, gib, wanted):
+    assert Load(model, 16, tokens, 16).choose(devices, gib * GIB, slices) == Sharding(*wanted)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "sharding", "xla_gib"), [(1536, (8, 1, 1), 9.55), (16384, (1, 2, 4), 5.65), (65536, (1, 2, 4), 16.49)]
+)
+def test_the_estimate_is_within_a_tenth_of_what_the_step_benchmark_recorded(tokens, sharding, xla_gib):
+    estimate = sum(Load(SMALL, 16, tokens, 16).bytes_on_a_device(Sharding(*sharding))) / GIB
+    assert estimate == pytest.approx(xla_gib, rel=0.1)
+
+
+@pytest.mark.parametrize(("reply", "is_warned"), [(10_000, False), (14_000, True)])
+def test_plan_warns_before_the_limit(reply, is_warned):
+    data = {"source": "a/b", "maxPromptTokens": 1000, "maxReplyTokens": reply}
+    workloads = {"model": "Qwen/Qwen3-4B-Instruct-2507", "data": data, "train": {}}
+    plan = plan_settings(tpuSlices={"main": {"topology": "1x1"}}, workloads=workloads)
+    assert plan.stack.needs[0].likely < 32
+    assert any("may run out of memory" in it for it in plan.warnings) == is_warned

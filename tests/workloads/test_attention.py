@@ -1,0 +1,149 @@
+"""Each way to attend against dense attention, gradients included. Pallas interprets the fused kernels."""
+
+import re
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AbstractMesh
+
+from sliceyard.rehearsal.random_model import SIZES
+from sliceyard.specs.work.architecture import parse_architecture
+from sliceyard.workloads.model import attention, weights
+from sliceyard.workloads.model.attention import Attention, Flash, Places, Splash, attention_on
+from sliceyard.workloads.model.mesh import AXES
+from sliceyard.workloads.train.worker import tune
+from support import trl_peer
+from support.abstract_step import QWEN3_4B, step_and_arguments
+from support.models import CONFIGS, write_model
+from support.training import Listener, make_job, make_sft_job
+
+TINY = parse_architecture(SIZES | CONFIGS["qwen3"])
+# Prompt, chosen and rejected, by example. They cross the kernels' blocks, are out of order, and leave some padding.
+LENGTHS = {2: (150, 400, 90), 0: (40, 0, 7), 1: (3, 120, 200)}
+WIDTH = 1024
+
+
+def packed_row(has_parts):
+    tokens = [
+        (at + (part > 0) * lengths[0], example, part)
+        for example, lengths in LENGTHS.items()
+        for part, length in enumerate(lengths if has_parts else [sum(lengths)])
+        for at in range(length)
+    ]
+    return np.array(tokens + [(0, -1, 0)] * (WIDTH - len(tokens)), np.int32).T
+
+
+def dense(q, k, v, row, window, cap):
+    positions, examples, parts = row
+    seen = np.tril((examples[:, None] == examples) & ((parts[:, None] == parts) | (parts == 0)))
+    seen &= positions[:, None] - positions < (window or WIDTH)
+    scores = jnp.einsum("thd,shd->hts", q, jnp.repeat(k, 2, axis=1))
+    scores = cap * jnp.tanh(scores / cap) if cap else scores
+    return jnp.einsum("hts,shd->thd", jax.nn.softmax(jnp.where(seen, scores, -jnp.inf)), jnp.repeat(v, 2, axis=1))
+
+
+def case(kind, *marks, has_parts=True, window=None, cap=None, width=128):
+    name = f"{kind.__name__}-{has_parts=}-{window=}-{cap=}-{width=}"
+    return pytest.param(kind, has_parts, window, cap, width, marks=marks, id=name)
+
+
+@pytest.mark.parametrize(
+    ("kind", "has_parts", "window", "cap", "width"),
+    [
+        case(Attention, window=100, cap=2.0),
+        case(Splash),
+        case(Splash, width=64),
+        case(Splash, window=100),
+        case(Splash, cap=2.0),
+        case(Splash, has_parts=False, window=100),
+        case(Flash, width=64),
+        case(Flash, has_parts=False, width=16),
+        case(Flash, window=100, width=16),
+    ],
+)
+def test_it_gives_the_values_and_gradients_of_dense_attention(monkeypatch, kind, has_parts, window, cap, width):
+    monkeypatch.setattr(attention, "_QUERIES_AT_ONCE", 400)  # The blocks do not divide the row.
+    row, random = packed_row(has_parts), np.random.default_rng(0)
+    q, k, v, weight = (random.normal(size=(WIDTH, heads, width)).astype(np.float32) for heads in (4, 2, 2, 4))
+    weight *= (row[1] >= 0)[:, None, None]
+    places = Places(*map(jnp.asarray, row[:2]), jnp.asarray(row[2]) if has_parts else None)
+    ours = kind(TINY._replace(score_cap=cap), is_interpreted=True)
+
+    def results(attend):
+        value, back = jax.vjp(lambda *heads: attend(*heads) * weight, 2 * q / width**0.5, k, v)
+        return value, *back(jnp.ones_like(value))
+
+    found = jax.jit(lambda: results(lambda *heads: ours(*heads, places, window)))()
+    for own, wanted in zip(found, results(lambda *heads: dense(*heads, row, window, cap)), strict=True):
+        np.testing.assert_allclose(own, wanted, atol=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("device", "kind"),
+    [
+        ({"platform": "tpu"}, Splash),
+        ({"platform": "gpu", "compute_capability": "8.9"}, Flash),
+        ({"platform": "gpu", "compute_capability": "10.3"}, Flash),
+        ({"platform": "gpu", "compute_capability": "7.5"}, Attention),
+        ({"platform": "cpu"}, Attention),
+    ],
+)
+def test_an_accelerator_gets_its_fused_kernel_by_default(device, kind):
+    assert attention_on(SimpleNamespace(**device), TINY) == kind(TINY, is_interpreted=False)
+
+
+def in_training(kind, family, name):
+    marks = [pytest.mark.integration] + [pytest.mark.slow] * ((kind, family, name) != (Splash, "gemma2", "dpo"))
+    return pytest.param(kind, family, name, marks=marks)
+
+
+@pytest.mark.parametrize(
+    ("kind", "family", "name"),
+    [
+        *(in_training(Splash, family, "dpo") for family in ("llama", "qwen2", "mistral", "gemma2", "gemma3")),
+        *(in_training(Splash, "qwen3", name) for name in (*trl_peer.RECIPES, "sft")),
+        in_training(Flash, "qwen3", "dpo"),
+    ],
+)
+def test_training_with_a_fused_kernel_gives_the_losses_of_plain_attention(tmp_path, monkeypatch, kind, family, name):
+    model, make = write_model(tmp_path / "model", family), make_sft_job if name == "sft" else make_job
+    plain, fused = (make(model, tmp_path / it, max_steps=3, **trl_peer.RECIPES.get(name, {})) for it in "ab")
+    wanted = tune(plain, Listener())["losses"]
+    monkeypatch.setattr(weights, "attention_on", lambda _, architecture: kind(architecture, is_interpreted=True))
+    assert tune(fused, Listener())["losses"] == pytest.approx(wanted, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "platform", "sides"),
+    [
+        ("qwen3", Splash, "tpu", (2, 8, 1, 1)),
+        ("llama", Splash, "tpu", (1, 1, 2, 4)),
+        ("qwen2", Splash, "tpu", (1, 1, 8, 1)),
+        ("gemma2", Splash, "tpu", (1, 4, 1, 2)),
+        ("llama", Flash, "cuda", (1, 8, 1, 1)),
+        ("gemma3", Flash, "cuda", (1, 8, 1, 1)),
+    ],
+)
+def test_the_exported_step_has_no_width_by_width_array_and_no_float32_product(family, kind, platform, sides):
+    width, sizes = (
+        6656,
+        {"num_hidden_layers": 4, "head_dim": 128, "sliding_window": 4096, "max_position_embeddings": 4096},
+    )
+    model = parse_architecture(QWEN3_4B | CONFIGS[family] | sizes)
+    step, arguments = step_and_arguments(kind(model), AbstractMesh(sides, AXES), width, 3072)
+    text = step.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+    assert {"tpu": "@tpu_custom_call", "cuda": "triton"}[platform] in text
+    shapes = [it.split("x") for it in set(re.findall(r"tensor<([\dx]+)x\w+>", text))]
+    assert [
+        it for it in shapes if it.count(str(width)) > 1 or {"3072", str(model.vocabulary // sides[3])} <= {*it}
+    ] == []
+    # Splash's backward pass takes one float32 dot product for each head and token, which is no product of matrices.
+    products = re.findall(
+        r"dot_general(?!.*batching_dims = \[0, 1\]).*: \(tensor<\S*x(\w+)>, tensor<\S*x(\w+)>\)", text
+    )
+    # The plain way's gradient of the scores is float32, and a window takes that way on a GPU.
+    is_plain = kind is Flash and model.window
+    assert len(products) > 40 and (is_plain or set(products) == {("bf16", "bf16")})

@@ -1,6 +1,7 @@
 """A model's architecture, read from its config.json and checked for features that are not supported."""
 
 import json
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -76,9 +77,12 @@ class Architecture(NamedTuple):
         return f"{'model.language_model' if self.is_wrapped else 'model'}.layers.{layer}.{module}"
 
     @property
+    def layer_parameters(self) -> int:
+        return sum(map(math.prod, self.projections.values()))
+
+    @property
     def parameters(self) -> int:
-        layer = 2 * (self.heads + self.kv_heads) * self.head_width + 3 * self.mlp_width
-        return self.width * (self.layers * layer + self.vocabulary * (1 if self.tied_embedding else 2))
+        return self.layers * self.layer_parameters + self.width * self.vocabulary * (1 if self.tied_embedding else 2)
 
     @property
     def projections(self) -> dict[str, tuple[int, int]]:

@@ -152,7 +152,7 @@ def test_one_long_pair_widens_only_its_own_step():
     lengths = [*np.random.default_rng(0).integers(50, 160, 3999), 5000]
     table = pa.table({name: [[1 + at] * it for it in lengths] for at, name in enumerate(TOKEN_COLUMNS)})
     order = list(itertools.islice(training_order(4000, 16, 0), 250))
-    pack = Packer(layout := PairLayout(), 16, 8).fit([layout.sizes(table)], order, 250, 512)
+    pack = Packer(layout := PairLayout(), 16, 8, block=512).fit([layout.sizes(table)], order, 250)
     widths = [pack(table, rows).tokens.shape[2] for rows in order]
     assert len(pack.shapes) <= 3 and not any(it % 512 for it in widths) and sorted(widths)[-2:] <= [1024, 15360]
 
@@ -240,7 +240,7 @@ _TOKENS = st.lists(st.integers(1, 3), min_size=1, max_size=40)
 def test_packing_keeps_each_reply_after_its_own_prompt_and_nothing_else(pairs, rows, is_whole):
     table = pa.table(dict(zip(TOKEN_COLUMNS, map(list, zip(*pairs, strict=True)), strict=True)))
     order = np.arange(len(pairs))
-    batch = Packer(layout := PairLayout(is_whole), len(pairs), rows).fit([layout.sizes(table)], [order], 1, 8)(
+    batch = Packer(layout := PairLayout(is_whole), len(pairs), rows).fit([layout.sizes(table)], [order], 1)(
         table, order
     )
     for index, (prompt, *replies) in enumerate(pairs):

@@ -44,6 +44,14 @@ class Attention:
     """Whether a fused kernel is emulated, as it must be on a CPU."""
     block = 8
     """What a row's width must be a multiple of."""
+    effort = 8
+    """Its time for a score, against that of a weight: it computes the masked ones too, and all again going back."""
+
+    @property
+    def costly_width(self) -> float:
+        """Return the width of row at which it costs as much as the rest of a layer."""
+        model = self.architecture
+        return model.layer_parameters / (self.effort * model.heads * model.head_width)
 
     def __call__(self, q: jax.Array, k: jax.Array, v: jax.Array, places: Places, window: int | None) -> jax.Array:
         """Return what the queries gather. Each array is (tokens, heads, width), and `q` has been scaled."""
@@ -80,7 +88,7 @@ class Attention:
 class Splash(Attention):
     """The TPU's fused kernel."""
 
-    block = 512
+    block, effort = 512, 2
 
     def __call__(self, q: jax.Array, k: jax.Array, v: jax.Array, places: Places, window: int | None) -> jax.Array:
         causal = functools.partial(self._causal, window=window)
@@ -106,7 +114,7 @@ class Splash(Attention):
 class Flash(Attention):
     """The GPU's fused kernel, in Triton. It has no window and no cap, so a layer with either goes the plain way."""
 
-    block = 128
+    block, effort = 128, 3
 
     def __call__(self, q: jax.Array, k: jax.Array, v: jax.Array, places: Places, window: int | None) -> jax.Array:
         if window or self.architecture.score_cap or q.shape[2] > _WIDEST_TRITON_HEAD:

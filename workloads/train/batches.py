@@ -4,6 +4,7 @@ Examples are packed side by side into rows, so little is padding. A batch takes 
 needs. A run has a few shapes of row, each compiled once, so a long example widens only the steps that it is in.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,8 +16,8 @@ import pyarrow as pa
 from ...specs.work.sharding import WIDE_ENOUGH
 from .examples import Batch, Layout
 
-_STRETCHES = (1, 1.1, 1.2, 1.35, 1.5, 1.75, 2, 2.5, 3, 4)
-_EXAMPLES_TRIED, _MOST_SHAPES = 512, 3
+_STRETCHES = tuple(2 ** (step / 16) for step in range(33))
+_EXAMPLES_TRIED, _MOST_SHAPES = 256, 3
 # The cost of compiling one more shape, in passes over a row. It is much the same on a CPU and on an accelerator.
 _PASSES_IN_A_COMPILATION = 32
 _PADDING = Batch(0, 0, -1, 0, 0, 0, -1)
@@ -27,19 +28,17 @@ class Shape(NamedTuple):
     targets: int
     """The tokens of replies that a row may hold. Logits are computed for these alone."""
 
-    @property
-    def cost(self) -> float:
-        """Estimate a pass's cost, in tokens: the layers with their attention, the logits, and reading the weights."""
-        return self.width * (1 + self.width / 4096) + self.targets / 4 + 32
-
-    def assign(self, sizes: np.ndarray) -> list[list[int]]:
-        """Return the examples of each row. The longest goes first, into the first row that has room."""
-        rows: list[list[int]] = [[] for _ in sizes]
-        room = np.tile(self, (len(sizes), 1))
-        for example in np.argsort(-sizes[:, 0], kind="stable"):
-            row = (room >= sizes[example]).all(axis=1).argmax()
-            rows[row].append(int(example))
-            room[row] -= sizes[example]
+    def assign(self, sizes: Sequence[Sequence[int]]) -> list[list[int]]:
+        """Return the examples of each row. The longest goes first, into the emptiest of as few rows as might do."""
+        rows: list[list[int]] = [[] for _ in range(math.ceil(sum(it[0] for it in sizes) / self.width))]
+        rooms = [self] * len(rows)
+        for example, (tokens, targets) in sorted(enumerate(sizes), key=lambda it: -it[1][0]):
+            open_rows = (row for row, room in enumerate(rooms) if room.width >= tokens and room.targets >= targets)
+            if (row := max(open_rows, key=rooms.__getitem__, default=len(rows))) == len(rows):
+                rows.append([])
+                rooms.append(self)
+            rows[row].append(example)
+            rooms[row] = Shape(rooms[row].width - tokens, rooms[row].targets - targets)
         return [row for row in rows if row]
 
 
@@ -48,42 +47,58 @@ class Packer(NamedTuple):
     batch_size: int
     rows: int
     """The rows in one pass: one for each group of devices that shares a batch."""
+    block: int = 8
+    """What a row's width must be a multiple of."""
+    costly_width: float = 4096
+    """The width at which attention costs as much as the rest of a layer."""
     shapes: tuple[Shape, ...] = ()
 
-    def fit(self, sizes: Sequence[np.ndarray], order: Iterable[np.ndarray], steps: int, block: int) -> "Packer":
-        """Return a packer with the shapes that cost least on the first batches, and whose widths `block` divides.
+    def fit(self, sizes: Sequence[np.ndarray], order: Iterable[np.ndarray], steps: int) -> "Packer":
+        """Return a packer with the shapes that cost least on the first batches.
 
-        `sizes` are those of each split's examples, the training split's first. One of the shapes holds any of them.
+        `sizes` are those of each split's examples, the training split's first. The first shape holds any of them.
         """
-        batches = [sizes[0][it] for it in itertools.islice(order, 1 + _EXAMPLES_TRIED // max(16, self.batch_size))]
-        share, most = sizes[0][:, 1].sum() / sizes[0][:, 0].sum(), np.concatenate(sizes).max(axis=0)
+        batches = [sizes[0][it] for it in itertools.islice(order, math.ceil(_EXAMPLES_TRIED / max(8, self.batch_size)))]
+        share = sizes[0][:, 1].sum() / sizes[0][:, 0].sum()
+        widest = self._shapes_for(np.concatenate(sizes).max(axis=0), share)
         usual = np.quantile([it.max(axis=0) for it in batches], (0.5, 0.9), axis=0)
 
-        def shapes_for(longest: np.ndarray) -> list[Shape]:
-            widths = {_rounded(max(longest[0], min(it * longest[0], WIDE_ENOUGH)), block) for it in _STRETCHES}
-            rooms = itertools.product(sorted(widths), (1, 1.15, 1.3))
-            return [Shape(width, _rounded(max(longest[1], room * width * share), 8)) for width, room in rooms]
+        @functools.cache
+        def costs(shape: Shape) -> list[float]:
+            return [self._cost(shape, batch) for batch in batches]
 
-        widest, others = shapes_for(most), [shape for it in usual for shape in shapes_for(it)]
-        costs = {it: np.array([self._cost(it, batch) for batch in batches]) for it in dict.fromkeys(widest + others)}
+        def run_cost(shapes: Sequence[Shape]) -> float:
+            compiling = _PASSES_IN_A_COMPILATION * sum(map(self._pass_cost, shapes[1:]))
+            return steps * np.min([*map(costs, shapes)], axis=0).mean() + compiling
 
-        def run_cost(shapes: tuple[Shape, ...]) -> float:
-            compiling = _PASSES_IN_A_COMPILATION * sum(it.cost for it in shapes[1:])
-            return steps * np.min([costs[it] for it in shapes], axis=0).mean() + compiling
-
-        more = [it for count in range(_MOST_SHAPES) for it in itertools.combinations(dict.fromkeys(others), count)]
-        return self._replace(
-            shapes=min(((first, *rest) for first in dict.fromkeys(widest) for rest in more), key=run_cost)
+        shapes, others = (
+            [min(widest, key=lambda it: run_cost([it]))],
+            [it for size in usual for it in self._shapes_for(size, share)],
         )
+        for _ in range(_MOST_SHAPES - 1):
+            shapes = min([shapes, *([*shapes, it] for it in others)], key=run_cost)
+        return self._replace(shapes=min(((it, *shapes[1:]) for it in widest), key=run_cost))
+
+    def _shapes_for(self, longest: np.ndarray, share: float) -> list[Shape]:
+        """List shapes that hold an example of these sizes. `share` is that of the targets among all tokens."""
+        widths = {_rounded(max(longest[0], min(it * longest[0], WIDE_ENOUGH)), self.block) for it in _STRETCHES}
+        rooms = itertools.product(sorted(widths), (1, 1.1, 1.2, 1.35))
+        return [Shape(width, _rounded(max(longest[1], room * width * share), 8)) for width, room in rooms]
+
+    def _pass_cost(self, shape: Shape) -> float:
+        """Estimate a pass's cost, in tokens: the layers with their attention, the logits, and reading the weights."""
+        return shape.width * (1 + shape.width / self.costly_width) + shape.targets / 4 + 16
 
     def _cost(self, shape: Shape, sizes: np.ndarray) -> float:
-        return math.ceil(len(shape.assign(sizes)) / self.rows) * shape.cost if (sizes <= shape).all() else math.inf
+        if (sizes > shape).any():
+            return math.inf
+        return math.ceil(len(shape.assign(sizes.tolist())) / self.rows) * self._pass_cost(shape)
 
     def __call__(self, table: pa.Table, chosen_rows: Sequence[int] | np.ndarray) -> Batch:
         laid_out = [self.layout(table, int(row), index) for index, row in enumerate(chosen_rows)]
         sizes = np.array([(len(it.tokens), len(it.targets)) for it in laid_out])
         batch = self.padding(shape := min(self.shapes, key=lambda it: self._cost(it, sizes)))
-        for number, members in enumerate(shape.assign(sizes)):
+        for number, members in enumerate(shape.assign(sizes.tolist())):
             examples = [laid_out[member] for member in members]
             starts = np.cumsum([0] + [len(it.tokens) for it in examples[:-1]])
             moved = [it._replace(sources=it.sources + start) for it, start in zip(examples, starts, strict=True)]

@@ -18,8 +18,8 @@ class Work(NamedTuple):
 def work_of(rows: Batch, model: Architecture, with_reference: bool) -> Work:
     """Return the work that a step needs. Padding does not count, nor do the adapter and what is computed again."""
     seen = rows.positions[rows.examples >= 0].astype(np.int64) + 1
-    in_a_layer = sum(outputs * inputs for outputs, inputs in model.projections.values())
-    weights = model.layers * in_a_layer * len(seen) + model.vocabulary * model.width * int((rows.sums >= 0).sum())
+    head = model.vocabulary * model.width * int((rows.sums >= 0).sum())
+    weights = model.layers * model.layer_parameters * len(seen) + head
     windows = (model.attention_of(layer)[0] for layer in range(model.layers))
     attention = 2 * model.heads * model.head_width * sum(int(seen.clip(max=window).sum()) for window in windows)
     # Going back, a frozen weight needs one product, and attention two.

@@ -79,9 +79,9 @@ def tune(job: TuneJob, reporter: Reporter, workers: int = 1) -> dict[str, Any] |
     tried, order = itertools.tee(
         itertools.islice(training_order(examples.num_rows, settings.batch_size, settings.seed), steps)
     )
-    pack = Packer(objective.layout, settings.batch_size, axis_size(mesh, BATCH)).fit(
-        sizes, tried, steps, start.attention.block
-    )
+    rows, attention = axis_size(mesh, BATCH), start.attention
+    pack = Packer(objective.layout, settings.batch_size, rows, attention.block, attention.costly_width)
+    pack = pack.fit(sizes, tried, steps)
     speed = Speedometer(
         jax.device_count() // (1 if is_on_cpus else devices_per_chip(job.pool)),
         None if is_on_cpus else chip_tflops(job.pool),

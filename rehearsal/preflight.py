@@ -11,7 +11,7 @@ from ..specs.work.architecture import Architecture
 
 _GB = 10**9
 _LIBRARIES = {
-    "rehearse": ("jax", "tunix", "transformers", "pyarrow", "fastapi"),
+    "rehearse": ("jax", "orbax", "optax", "transformers", "pyarrow", "fastapi"),
     "rllib": ("torch", "gymnasium", "tree", "lz4", "ormsgpack"),
 }
 _WORKING_DISK = _GB
@@ -29,7 +29,7 @@ def check_libraries(extra: str, subject: str = "A rehearsal", *more: str) -> Non
 def memory_needed(parameters: int, hosts: int) -> float:
     """Estimate the bytes for Ray's services, plus a worker on each host with float32 weights and their working copies.
 
-    Fitted to the peak that benchmarks/rehearsal.py measures for the default model.
+    That is half again the peak that benchmarks/rehearsal.py measures, which leaves room for longer texts and for torch.
     """
     return 3.0 * _GB + hosts * (1.0 * _GB + 16 * parameters)
 

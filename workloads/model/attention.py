@@ -130,7 +130,7 @@ class Flash(Attention):
         # Half of the usual keys at once, for GPUs with little shared memory, such as the L4.
         sizes = dataclasses.replace(BlockSizes.get_default(), block_k=64)
         given: Any = (it[None] for it in (q, k, v, segments))
-        return mha(*given, causal=True, block_sizes=sizes, interpret=self.is_interpreted)[0]
+        return jnp.squeeze(mha(*given, causal=True, block_sizes=sizes, interpret=self.is_interpreted), 0)  # pyright: ignore[reportArgumentType]
 
 
 _Causal = Callable[[jax.Array, jax.Array, jax.Array, jax.Array], jax.Array]
@@ -153,7 +153,8 @@ def _in_both_orders(causal: _Causal, q: jax.Array, k: jax.Array, v: jax.Array, p
     parts, examples = jnp.asarray(places.parts), places.examples
     segments = jnp.cumsum(examples != jnp.roll(examples, 1).at[0].set(examples[0]))
     order = jnp.argsort(3 * segments + (3 - parts) % 3, stable=True)
-    swapped = causal(*(it.at[order].get(unique_indices=True) for it in (q, k, v)), examples)
+    swapped_q, swapped_k, swapped_v = (it.at[order].get(unique_indices=True) for it in (q, k, v))
+    swapped = causal(swapped_q, swapped_k, swapped_v, examples)
     back = swapped.at[jnp.argsort(order)].get(unique_indices=True)
     return jnp.where((parts == REJECTED)[:, None, None], back, causal(q, k, v, examples))
 

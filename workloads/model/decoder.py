@@ -205,10 +205,10 @@ def _layer(
         for new, kept in zip((rotated("k", k), v), cache, strict=True)
     )
     mixed = _attend(architecture, window, rotated("q", q), keys, values, positions)
-    x += norm(traits.norms.after_attention, *project(("self_attn.o_proj",), mixed))
+    x += norm(traits.norms.after_attention, project(("self_attn.o_proj",), mixed)[0])
     gate, up = project(_INNER, norm(traits.norms.before_mlp, x))
     inner = ACTIVATIONS[traits.activation](gate) * up
-    return x + norm(traits.norms.after_mlp, *project(("mlp.down_proj",), inner)), (keys, values)
+    return x + norm(traits.norms.after_mlp, project(("mlp.down_proj",), inner)[0]), (keys, values)
 
 
 def _attend(

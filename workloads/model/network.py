@@ -8,6 +8,7 @@ exchanged is written out here and in the layer. Between layers, `tp` splits the 
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -80,7 +81,7 @@ class Network:
         # No token is further from another than the row is wide.
         windows = [it if it and it < len(tokens) else None for it in windows]
         kinds = list(dict.fromkeys(windows))
-        ways = [lambda *heads, window=window: self.attention(*heads, places, window) for window in kinds]
+        ways = [functools.partial(self.attention, places=places, window=window) for window in kinds]
 
         def run_layer(x: jax.Array, own: Any) -> tuple[jax.Array, None]:
             weights, updates, kind, frequencies = own

@@ -1,1 +1,1 @@
-"""Tuning with LoRA, on Ray Train and Tunix."""
+"""Tuning with LoRA, in JAX under Ray Train."""

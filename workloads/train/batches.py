@@ -31,7 +31,7 @@ class Shape(NamedTuple):
     def assign(self, sizes: Sequence[Sequence[int]]) -> list[list[int]]:
         """Return the examples of each row. The longest goes first, into the emptiest of as few rows as might do."""
         rows: list[list[int]] = [[] for _ in range(math.ceil(sum(it[0] for it in sizes) / self.width))]
-        rooms = [self] * len(rows)
+        rooms: list[Shape] = [self] * len(rows)
         for example, (tokens, targets) in sorted(enumerate(sizes), key=lambda it: -it[1][0]):
             open_rows = (row for row, room in enumerate(rooms) if room.width >= tokens and room.targets >= targets)
             if (row := max(open_rows, key=rooms.__getitem__, default=len(rows))) == len(rows):

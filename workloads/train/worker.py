@@ -44,7 +44,7 @@ def _check_devices(job: TuneJob, workers: int) -> None:
 
 
 @contextlib.contextmanager
-def _compile_cache(job: TuneJob, is_first: bool) -> Iterator[Callable[[], None]]:
+def _compile_cache(job: TuneJob, is_first: bool) -> Iterator[Callable[[], object]]:
     """Yield a function that saves the compiled programs beside the checkpoints. A run that ends needs them no more."""
     folder = storage.locate(job.output) / _COMPILED_FOLDER
     with jax_cache(f"{folder}/{cache_name(job, 'jaxlib')}.tar") as cache:

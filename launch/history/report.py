@@ -40,7 +40,7 @@ def render(run: Run, later: Sequence[_Result] = (), trials: Mapping[str, Run] = 
     template = jinja2.Template(source, autoescape=True, trim_blocks=True)
     return template.render(
         run=run,
-        figures=_figures(result),
+        figures=_figures(result, run.record.job.get("backend") == "cpu"),
         cautions=[*filter(None, [run.score and accuracy.caution(run.score[1])]), *result.get("notes", ())],
         box=BOX,
         charts={"Loss": line_chart({"loss": result["losses"]}), "Reward": line_chart(rewards)},
@@ -64,7 +64,7 @@ def _sweep_charts(trials: Mapping[str, Run]) -> dict[str, Chart | None]:
     return {"Loss of each trial": line_chart(losses), "Accuracy on each step's pairs": line_chart(accuracies)}
 
 
-def _figures(result: _Result) -> dict[str, object]:
+def _figures(result: _Result, is_on_cpus: bool) -> dict[str, object]:
     scores = {"held-out accuracy": result["heldOutAccuracy"]} if "heldOutAccuracy" in result else {}
     for rival, score in result.get("rivalAccuracy", {}).items():
         scores[f"run {rival.partition('-')[0]}, served then, on the same pairs"] = score
@@ -75,7 +75,7 @@ def _figures(result: _Result) -> dict[str, object]:
         "heldOutMargin": ("mean held-out margin", ".3f"),
         "heldOutLoss": ("held-out loss", ".3f"),
         "baseHeldOutLoss": ("the base model's held-out loss", ".3f"),
-        "chipTokensPerSecond": ("tokens a second on each chip", ",.0f"),
+        "chipTokensPerSecond": (f"tokens a second on each {'CPU host' if is_on_cpus else 'chip'}", ",.0f"),
         "shareOfPeak": ("of the chips' peak", ".1%"),
     }
     figures |= {title: format(result[key], form) for key, (title, form) in others.items() if key in result}

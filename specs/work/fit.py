@@ -16,10 +16,12 @@ from .architecture import Architecture
 from .memory import Chips, Need, Sizing
 from .settings import ServeArgs
 from .sharding import BFLOAT16, FLOAT32, GIB
+from .tuning import Tuning
 from .workloads import Workloads
 
 # The kubelet evicts pods when a tenth of the disk is left. The rest are estimates, with the system's own files.
 _USABLE_DISK, _IMAGES_GIB, _CPU_IMAGES_GIB = 0.9, 25, 10
+_USUAL_RANK = 64
 
 
 class Fit(NamedTuple):
@@ -45,6 +47,7 @@ def judge(model: Architecture, workloads: Workloads, pools: Mapping[str, Pool], 
         need, is_listed = sizing.need(stage, chips), len(workloads.pools[stage]) > 1
         place = need.chips + f" (pool {pool.name})" * is_listed + f", for each of {replicas} replicas" * (replicas > 1)
         fit.needs.append(need._replace(chips=place))
+        fit.warnings.extend(f"{where}: {it}" for it in _idle_devices(need, workloads.declared[stage]))
         if need.is_refused:
             message = f"{_refusal(need, pool.name, workloads)}; {advice.remedy(stage, pool)}"
             fit.problems.append(Problem(where, message))
@@ -56,6 +59,10 @@ def judge(model: Architecture, workloads: Workloads, pools: Mapping[str, Pool], 
                 f"{where}: while the service holds a node of pool {pool.name}, the model does not fit the others; "
                 "set serve.yieldToJobs, or add a node"
             )
+    for stage, args in workloads.having(Tuning).items():
+        if stage in workloads.stages and (tokens := args.longest_sequence(workloads.data)) > model.max_positions:
+            limit = f"texts may have {tokens:,} tokens, and the model was made for {model.max_positions:,}"
+            fit.warnings.append(f"sliceyard:workloads.{stage}: {limit}; {args.TO_SHORTEN}")
     if not fit.problems:
         # A later entry of a list is there to be different, so only a stage's first pool can be needlessly dear.
         best = {claim.pool.name: claim.pool for stage, claim in claims if workloads.pools[stage][0] == claim.pool.name}
@@ -64,6 +71,13 @@ def judge(model: Architecture, workloads: Workloads, pools: Mapping[str, Pool], 
             if not _earns_its_chips(workloads, pool, on_it):
                 fit.warnings.extend(advice.savings([stage for stage, _ in on_it], pool))
     return fit
+
+
+def _idle_devices(need: Need, args: Tuning) -> Iterator[str]:
+    """Yield a warning if a step has examples for no more than half of the devices."""
+    if need.sharding and (groups := need.sharding.copies * need.sharding.fsdp) >= 2 * args.batch_size:
+        share = f"{1 - args.batch_size / groups:.0%} of {need.chips}"
+        yield f"a batch of {args.batch_size} leaves {share} idle; raise batchSize to {groups}, or use a smaller pool"
 
 
 def _earns_its_chips(workloads: Workloads, pool: Pool, claims: list[tuple[str, Claim]]) -> bool:
@@ -92,10 +106,16 @@ def _refusal(need: Need, pool: str, workloads: Workloads) -> str:
             f"vLLM splits {workloads.model}'s {need.indivisible} over all {need.split_over} {need.unit}s of a slice of "
             f"pool {pool}, and they do not divide"
         )
+    args = workloads.declared[need.stage]
+    rank = (
+        f" (each holds all of the adapter, at loraRank {args.highest_rank})"
+        if need.sharding and args.highest_rank > _USUAL_RANK
+        else ""
+    )
     layout = f"split over {need.split_over} {need.unit}s" if need.split_over > 1 else f"whole on one {need.unit}"
     return (
         f"{workloads.model} does not fit the memory of pool {pool} ({need.chips}): {layout}, it needs at least "
-        f"{need.least:.1f} GiB a {need.unit} to {need.stage}, and can have {need.room:.1f}"
+        f"{need.least:.1f} GiB a {need.unit} to {need.stage}, and can have {need.room:.1f}{rank}"
     )
 
 

@@ -7,7 +7,7 @@ from ..hardware.pool import Pool
 from .architecture import Architecture
 from .jobs import adapter_slots, service_rank
 from .settings import PredictArgs, ServeArgs
-from .sharding import BFLOAT16, FLOAT32, GIB, SAFE_SHARE, Load
+from .sharding import BFLOAT16, FLOAT32, GIB, SAFE_SHARE, Load, Sharding
 from .tuning import SftArgs, TrainArgs, Tuning
 from .workloads import Workloads
 
@@ -56,7 +56,8 @@ class Need(NamedTuple):
     indivisible: str | None = None
     unit: str = "chip"
     """What messages call a device: a chip, unless a chip has several."""
-    safe_share: float = 1
+    sharding: Sharding | None = None
+    """How a stage that trains lays the model out."""
 
     @property
     def is_refused(self) -> bool:
@@ -64,11 +65,13 @@ class Need(NamedTuple):
 
     @property
     def is_roomy(self) -> bool:
-        return not self.is_refused and self.likely <= self.room * self.safe_share
+        return not self.is_refused and self.likely <= self.room * (SAFE_SHARE if self.sharding else 1)
 
     def __str__(self) -> str:
         amount = f"{self.least:.1f} to {self.likely:.1f} of {self.room:.1f} GiB"
-        return f"{self.stage} needs {amount} a {self.unit} on {self.chips}"
+        return f"{self.stage} needs {amount} a {self.unit} on {self.chips}" + f", with {self.sharding}" * bool(
+            self.sharding
+        )
 
 
 class Sizing:
@@ -93,17 +96,8 @@ class Sizing:
         room = chips.chip.memory_gib * _VLLM_SHARE if is_vllm else chips.chip.usable_gib
         indivisible = self._model.indivisible_by(split) if is_vllm else None
         unit = "device" if chips.chip.devices > 1 else "chip"
-        return Need(
-            stage,
-            chips.name,
-            split,
-            fixed / GIB,
-            (fixed + working) / GIB,
-            room,
-            indivisible,
-            unit,
-            SAFE_SHARE if layout == "train" else 1,
-        )
+        sharding = self._laid_out(chips, self._workloads.declared[stage])[1] if layout == "train" else None
+        return Need(stage, chips.name, split, fixed / GIB, (fixed + working) / GIB, room, indivisible, unit, sharding)
 
     def needs_one_host(self, stages: list[str]) -> bool:
         """Return whether one of the stages serves an adapter, which Ray gives to one host alone."""
@@ -116,9 +110,12 @@ class Sizing:
         return all(self.need(stage, chips).is_roomy for stage in stages)
 
     def _train(self, chips: Chips, args: SftArgs | TrainArgs) -> tuple[int, float, float]:
-        load = Load(self._model, self._rank, args.longest_example(self._workloads.data), args.batch_size)
-        sharding = load.choose(chips.devices, chips.chip.usable_gib * GIB)
+        load, sharding = self._laid_out(chips, args)
         return sharding.fsdp * sharding.tp, *load.bytes_on_a_device(sharding)
+
+    def _laid_out(self, chips: Chips, args: SftArgs | TrainArgs) -> tuple[Load, Sharding]:
+        load = Load(self._model, self._rank, args.longest_example(self._workloads.data), args.batch_size)
+        return load, load.choose(chips.devices, chips.chip.usable_gib * GIB)
 
     def _predict(self, chips: Chips, predict: PredictArgs) -> tuple[int, float, float]:
         tokens = predict.max_prompt_tokens + predict.max_reply_tokens

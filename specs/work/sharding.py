@@ -27,8 +27,11 @@ class Sharding(NamedTuple):
     """The devices that share a layer's heads and its MLP."""
 
     def __str__(self) -> str:
-        split = self.fsdp * self.tp
-        return f"each copy of the model split over {split} devices" if split > 1 else "a whole model on each device"
+        return (
+            f"the model split by fsdp {self.fsdp} and tp {self.tp}"
+            if self.fsdp * self.tp > 1
+            else "the whole model on each"
+        )
 
 
 class Load(NamedTuple):

@@ -71,6 +71,11 @@ class Tuning(Spec):
     def highest_rank(self) -> int:
         return self.lora_rank
 
+    def longest_sequence(self, data: DataArgs | None) -> int:
+        """Return the most tokens in one text that is trained on: by default, a prompt and one reply."""
+        data = data or DataArgs(source="none")
+        return data.max_prompt_tokens + data.max_reply_tokens
+
 
 class SftArgs(Tuning, ConversationArgs):
     TO_SHORTEN = "lower sft.maxTokens"
@@ -84,8 +89,10 @@ class SftArgs(Tuning, ConversationArgs):
     def conversations(self) -> ConversationArgs:
         return ConversationArgs.model_construct(**{name: getattr(self, name) for name in ConversationArgs.model_fields})
 
-    def longest_example(self, data: DataArgs | None) -> int:
+    def longest_sequence(self, data: DataArgs | None) -> int:
         return self.max_tokens
+
+    longest_example = longest_sequence
 
 
 def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -200,8 +207,7 @@ class TrainArgs(Tuning):
         return max(self.grid.get("lora_rank", [self.lora_rank]))
 
     def longest_example(self, data: DataArgs | None) -> int:
-        data = data or DataArgs(source="none")
-        return data.max_prompt_tokens + 2 * data.max_reply_tokens
+        return self.longest_sequence(data) + (data or DataArgs(source="none")).max_reply_tokens
 
     def other_shapes(self, start: str, rank: int, alpha: float) -> Iterator[tuple[str, str]]:
         """Yield the key and the problem of each setting that asks for another adapter than the one to start from."""

@@ -35,6 +35,16 @@ def test_the_estimate_is_within_a_tenth_of_what_the_step_benchmark_recorded(toke
     assert estimate == pytest.approx(xla_gib, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("topology", "prompt", "words"),
+    [("16x16", 512, "a batch of 16 leaves 75% of v6e 16x16 idle"), ("2x4", 50_000, "the model was made for 40,960")],
+)
+def test_plan_warns_of_idle_chips_and_of_texts_past_the_models_context(topology, prompt, words):
+    workloads = {"model": "Qwen/Qwen3-8B", "data": {"source": "a/b", "maxPromptTokens": prompt}, "train": {}}
+    plan = plan_settings(tpuSlices={"main": {"topology": topology}}, workloads=workloads)
+    assert any(words in it for it in plan.warnings) and str(plan.stack.needs[0]).endswith(("tp 4", "on each"))
+
+
 @pytest.mark.parametrize(("reply", "is_warned"), [(10_000, False), (14_000, True)])
 def test_plan_warns_before_the_limit(reply, is_warned):
     data = {"source": "a/b", "maxPromptTokens": 1000, "maxReplyTokens": reply}

@@ -12,6 +12,7 @@ PRODUCTS = {
     "data": "pairs/part",
     "train": "adapters/tuned/weights",
     "predict": "predictions.jsonl",
+    "conversations": "conversations/part",
     "sft": "adapters/tuned/weights",
     "evaluate": "predictions.jsonl",
 }
@@ -32,6 +33,13 @@ RESULTS = {
         "heldOutPairs": 1,
         "adapter": "scripted",
     },
+    "conversations": {
+        "trainConversations": 3,
+        "heldOutConversations": 1,
+        "layout": "scripted",
+        "dropped": {},
+        "truncated": {},
+    },
     "sft": {"losses": [2.0, 1.5], "steps": 2, "heldOutLoss": 1.6, "baseHeldOutLoss": 2.1, "adapter": "scripted"},
     "evaluate": {
         "prompts": 4,
@@ -49,19 +57,11 @@ RESULTS = {
 def finish(task, **result):
     """What a job that succeeds leaves behind."""
     run = Path(task.folder).parents[1]
-    if run.parent.name == "conversations":  # The preparation of `sft`.
-        storage.write_bytes(run / "conversations/part", b"0")
-        result = {
-            "trainConversations": 3,
-            "heldOutConversations": 1,
-            "layout": "scripted",
-            "dropped": {},
-            "truncated": {},
-        } | result
-    elif task.stage in PRODUCTS:
-        storage.write_bytes(run / PRODUCTS[task.stage], b"0")
+    kind = "conversations" if run.parent.name == "conversations" else task.stage  # The preparation of `sft`.
+    if kind in PRODUCTS:
+        storage.write_bytes(run / PRODUCTS[kind], b"0")
     storage.write(
-        Path(task.folder) / "report.json", Report(result={**RESULTS.get(task.stage, {}), "by": task.name, **result})
+        Path(task.folder) / "report.json", Report(result={**RESULTS.get(kind, {}), "by": task.name, **result})
     )
 
 

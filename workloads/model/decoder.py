@@ -1,15 +1,14 @@
 """The forward pass that generates, straight from Hugging Face's tensors.
 
 The network that is trained has no cache, and one adapter for a whole batch. Here each row has
-its own position, and its own adapter or none, so that any requests can share a step. Tokens are columns: for so
-few of them, XLA multiplies `weights @ tokens` on a CPU twice as fast as `tokens @ weights`. One layer is compiled,
+its own position, and its own adapter or none, so that any requests can share a step. One layer is compiled,
 and called once for each, which leaves the weights where they are and updates the cache in place.
 """
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,24 +16,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ...specs.work.architecture import Architecture
-from ...specs.work.rope import Rope
 from ...specs.work.weight_files import EMBEDDING, FINAL_NORM, HEAD
 from .adapter_checks import adapter_names
+from .decoder_parts import HEADS, INNER, Next, Weights, enter, leave, odds_of, pick, run_layer
 from .mesh import JOINING, place
-from .operations import ACTIVATIONS, capped, embed, normalize, rope_frequencies, rotate
 from .tensors import StoredAdapter, open_tensors
 
 Cache = list[tuple[jax.Array, jax.Array]]
 """For each layer, keys and values: (rows, heads, positions, width)."""
-_Weights = dict[str, Any]
-_HEADS, _INNER = tuple(f"self_attn.{letter}_proj" for letter in "qkv"), ("mlp.gate_proj", "mlp.up_proj")
-
-
-class Next(NamedTuple):
-    """For each row, the likeliest next token and the logits of all tokens."""
-
-    best: jax.Array
-    logits: jax.Array
 
 
 class Decoder:
@@ -47,7 +36,7 @@ class Decoder:
     ) -> None:
         self._architecture, self._dtype = architecture, dtype
         self._mesh = Mesh(np.array(devices[: architecture.tensor_parallelism(len(devices))]), ("tp",))
-        self._adapters: tuple[np.ndarray, list[_Weights]] = np.zeros(0, np.int32), [{}] * architecture.layers
+        self._adapters: tuple[np.ndarray, list[Weights]] = np.zeros(0, np.int32), [{}] * architecture.layers
         with open_tensors(folder, architecture) as stored:
 
             def read(name: str) -> jax.Array:
@@ -64,9 +53,9 @@ class Decoder:
                 for index in range(architecture.layers)
             ]
 
-    def _fused(self, weights: _Weights) -> _Weights:
+    def _fused(self, weights: Weights) -> Weights:
         """Return a layer with the matrices that share an input as one, which is faster, unless they are split."""
-        for names in (_HEADS, _INNER) if self._mesh.size == 1 else ():
+        for names in (HEADS, INNER) if self._mesh.size == 1 else ():
             weights["+".join(names)] = jnp.concatenate([weights.pop(f"{name}.weight") for name in names])
         return weights
 
@@ -78,7 +67,7 @@ class Decoder:
         layers = [self._updates([*adapters.values()], layer) for layer in range(self._architecture.layers)]
         self._adapters = owners, layers  # In one assignment, since a step may be running.
 
-    def _updates(self, adapters: list[StoredAdapter], layer: int) -> _Weights:
+    def _updates(self, adapters: list[StoredAdapter], layer: int) -> Weights:
         updates = {}
         for name, shape in self._architecture.projections.items():
             down, up = adapter_names(self._architecture, layer, name)
@@ -107,19 +96,19 @@ class Decoder:
         A row may end with padding. That is cached too, but no real token attends to it, and it is overwritten.
         """
         architecture, (owners, updates) = self._architecture, self._adapters
-        x, positions, gates = _enter(architecture, self._embedding, tokens, starts, owners[:, None] == adapters)
+        x, positions, gates = enter(architecture, self._embedding, tokens, starts, owners[:, None] == adapters)
         for index, weights in enumerate(self._layers):
             kind = architecture, *architecture.attention_of(index)
-            x, cache[index] = _layer(*kind, weights | updates[index], x, positions, gates, cache[index])
+            x, cache[index] = run_layer(*kind, weights | updates[index], x, positions, gates, cache[index])
         return x
 
     def predict(self, hidden: jax.Array, column: int | None = None) -> Next:
         """Return the prediction after each column of hidden states, or after one."""
-        return _leave(self._architecture, self._head, self._norm, hidden if column is None else _pick(hidden, column))
+        return leave(self._architecture, self._head, self._norm, hidden if column is None else pick(hidden, column))
 
     def odds(self, hidden: jax.Array, following: np.ndarray, likeliest: int) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return the log-probability of the token that follows each column, and those and the ids of the likeliest."""
-        return _odds(self.predict(hidden).logits, following, likeliest)
+        return odds_of(self.predict(hidden).logits, following, likeliest)
 
 
 def score_streamed(
@@ -128,17 +117,17 @@ def score_streamed(
     """Return the log-probability of each text's tokens after its first. One layer's weights are in memory at a time."""
     rows, length = len(texts), max(map(len, texts))
     tokens = np.array([[*text, *[0] * (length - len(text))] for text in texts], np.int32)
-    x, positions, gates = _enter(architecture, read(EMBEDDING), tokens, np.zeros(rows, np.int32), np.zeros((0, rows)))
+    x, positions, gates = enter(architecture, read(EMBEDDING), tokens, np.zeros(rows, np.int32), np.zeros((0, rows)))
     for index in range(architecture.layers):
         weights = {name: read(f"model.layers.{index}.{name}") for name in architecture.layer_tensors}
         cache = tuple(jnp.zeros((rows, architecture.kv_heads, length, architecture.head_width)) for _ in "kv")
         x, _ = jax.block_until_ready(
-            _layer(architecture, *architecture.attention_of(index), weights, x, positions, gates, cache)
+            run_layer(architecture, *architecture.attention_of(index), weights, x, positions, gates, cache)
         )
     head, norm = jnp.asarray(read(EMBEDDING if architecture.tied_embedding else HEAD)), read(FINAL_NORM)
     following = np.roll(tokens, -1, axis=1)
-    each = (_leave(architecture, head, norm, hidden).logits for hidden in jnp.split(x, rows, axis=1))
-    return [np.asarray(_odds(it, following[row], 0)[0])[: len(texts[row]) - 1] for row, it in enumerate(each)]
+    each = (leave(architecture, head, norm, hidden).logits for hidden in jnp.split(x, rows, axis=1))
+    return [np.asarray(odds_of(it, following[row], 0)[0])[: len(texts[row]) - 1] for row, it in enumerate(each)]
 
 
 def rearranged(cache: Cache, rows: Sequence[int], positions: int) -> Cache:
@@ -149,104 +138,6 @@ def rearranged(cache: Cache, rows: Sequence[int], positions: int) -> Cache:
 def with_row(cache: Cache, row: int, single: Cache) -> Cache:
     """Return the KV cache with `row` replaced by `single`. JAX reuses the buffers of `cache`: do not read it again."""
     return [_insert(layer, row, own) for layer, own in zip(cache, single, strict=True)]
-
-
-def _times(matrix: jax.Array, columns: jax.Array) -> jax.Array:
-    # Without the barriers, XLA folds the transposes on either side into the product, which gives the slower order.
-    return jax.lax.optimization_barrier(matrix @ jax.lax.optimization_barrier(columns))
-
-
-@functools.partial(jax.jit, static_argnames="architecture")
-def _enter(
-    architecture: Architecture, embedding: jax.Array, tokens: jax.Array, starts: jax.Array, gates: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    x, length = embed(embedding, tokens.ravel(), architecture).T, tokens.shape[1]
-    return x, starts[:, None] + jnp.arange(length), jnp.repeat(gates, length, axis=1)
-
-
-@functools.partial(jax.jit, static_argnames=("architecture", "window", "rope"), donate_argnames="cache")
-def _layer(
-    architecture: Architecture,
-    window: int | None,
-    rope: Rope,
-    weights: _Weights,
-    x: jax.Array,
-    positions: jax.Array,
-    gates: jax.Array,
-    cache: tuple[jax.Array, jax.Array],
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    (rows, length), traits, width = positions.shape, architecture.traits, architecture.head_width
-
-    def norm(name: str | None, x: jax.Array, axis: int = 0) -> jax.Array:
-        """Apply the norm of this name, if the family has it."""
-        return x if (scale := weights.get(f"{name}.weight")) is None else normalize(x, scale, architecture, axis)
-
-    def project(names: tuple[str, ...], x: jax.Array) -> list[jax.Array]:
-        """Apply projections that have the same input."""
-        if (fused := weights.get("+".join(names))) is None:
-            products = [_times(weights[f"{name}.weight"], x) for name in names]
-        else:
-            products = jnp.split(_times(fused, x), np.cumsum([architecture.projections[it][0] for it in names[:-1]]))
-        return [adapted(name, x, y) for name, y in zip(names, products, strict=True)]
-
-    def adapted(name: str, x: jax.Array, y: jax.Array) -> jax.Array:
-        if (bias := weights.get(f"{name}.bias")) is not None:
-            y += bias[:, None]
-        if (down := weights.get(f"{name}.lora_A")) is None:
-            return y
-        return (y + weights[f"{name}.lora_B"] @ (down @ x * gates)).astype(x.dtype)
-
-    def rotated(letter: str, heads: jax.Array) -> jax.Array:
-        return rotate(norm(f"self_attn.{letter}_norm", heads, -1), positions, rope_frequencies(rope, width))
-
-    q, k, v = (it.T.reshape(rows, length, -1, width) for it in project(_HEADS, norm(traits.norms.before_attention, x)))
-    keys, values = (
-        kept.at[jnp.arange(rows)[:, None], :, positions].set(new, mode="drop")
-        for new, kept in zip((rotated("k", k), v), cache, strict=True)
-    )
-    mixed = _attend(architecture, window, rotated("q", q), keys, values, positions)
-    x += norm(traits.norms.after_attention, project(("self_attn.o_proj",), mixed)[0])
-    gate, up = project(_INNER, norm(traits.norms.before_mlp, x))
-    inner = ACTIVATIONS[traits.activation](gate) * up
-    return x + norm(traits.norms.after_mlp, project(("mlp.down_proj",), inner)[0]), (keys, values)
-
-
-def _attend(
-    architecture: Architecture,
-    window: int | None,
-    q: jax.Array,
-    keys: jax.Array,
-    values: jax.Array,
-    positions: jax.Array,
-) -> jax.Array:
-    """Return what the queries gather, as columns. In these orders, XLA reads the cache where it lies, with no copy."""
-    (rows, length), (_, kv_heads, room, width) = positions.shape, keys.shape
-    columns = q.reshape(rows, length, kv_heads, -1, width).transpose(0, 2, 4, 1, 3).reshape(rows, kv_heads, width, -1)
-    scores = _times(keys, columns).swapaxes(2, 3).reshape(rows, kv_heads, length, -1, room).astype(jnp.float32)
-    scores = capped(scores * architecture.score_scale, architecture.score_cap)
-    distance = positions[:, None, :, None, None] - jnp.arange(room)
-    seen = (distance >= 0) & (distance < window) if window else distance >= 0
-    # Not minus infinity: padding past the cache's end may see nothing, and must not become NaN.
-    attention = jax.nn.softmax(jnp.where(seen, scores, jnp.finfo(scores.dtype).min)).astype(q.dtype)
-    mixed = jax.lax.optimization_barrier(jnp.einsum("rktgs,rksd->rktgd", attention, values))
-    return mixed.transpose(1, 3, 4, 0, 2).reshape(-1, rows * length)
-
-
-@jax.jit
-def _pick(x: jax.Array, column: int) -> jax.Array:
-    return x[:, column, None]
-
-
-@functools.partial(jax.jit, static_argnames="likeliest")
-def _odds(logits: jax.Array, following: jax.Array, likeliest: int) -> tuple[jax.Array, jax.Array, jax.Array]:
-    scores = jax.nn.log_softmax(logits)
-    return jnp.take_along_axis(scores, following[:, None], axis=1)[:, 0], *jax.lax.top_k(scores, likeliest)
-
-
-@functools.partial(jax.jit, static_argnames="architecture")
-def _leave(architecture: Architecture, head: jax.Array, norm: jax.Array, x: jax.Array) -> Next:
-    logits = capped(_times(head, normalize(x, norm, architecture, 0)).astype(jnp.float32).T, architecture.logit_cap)
-    return Next(logits.argmax(axis=1), logits)
 
 
 def _with_room(kept: jax.Array, positions: int) -> jax.Array:

@@ -52,6 +52,17 @@ def test_up_ends_with_a_served_model_and_destroy_takes_all_of_it_away(stack, set
     assert record.exists()
 
 
+def test_sft_and_evaluate_run_as_ray_jobs_and_the_judges_key_stays_in_its_secret(stack, settings):
+    workloads = settings["workloads"]
+    judge = {"url": "https://judge.example/v1", "model": "judge"}
+    recipe = {"model": workloads["model"], "sft": workloads["data"], "evaluate": {"judge": judge}}
+    stack.up(**settings | {"workloads": recipe}, **VALUES)
+    [(ending, status)] = stack.await_launches()
+    assert (ending, [*statuses(status)][2:]) == ("Complete", ["sft", "evaluate"])
+    assert stack.started() == ["sft", "sft", "evaluate"] and stack.leaks() == []
+    assert len(list(stack.storage.glob("runs/conversations/*/record.json"))) == 1
+
+
 def test_a_failed_stage_fails_the_job_once_and_says_why(stack, settings):
     stack.operator.scripts["train"] = "fail"
     stack.up(**settings)

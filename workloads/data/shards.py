@@ -136,7 +136,7 @@ def _tokenize(
             remarks.update(result["remarks"])
             kept.append(result | {content.noun: row["json"]})
     hashes = [(f"{content.noun}_hash", pa.int64()), ("prompt_hash", pa.int64())]
-    return pa.Table.from_pylist(kept, pa.schema([(content.noun, pa.string()), *content.columns().items(), *hashes]))
+    return pa.Table.from_pylist(kept, pa.schema([(content.noun, pa.string()), *hashes, *content.columns().items()]))
 
 
 def split_shard(name: str, threshold: int, job: SourceJob, content: Content) -> None:

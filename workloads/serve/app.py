@@ -25,6 +25,7 @@ from .questions import Part, Question
 from .scaling import replica_options
 
 _BATCH_SIZE = 16
+_UNTIL_EXIT = contextlib.ExitStack()
 
 
 @serve.ingress()
@@ -69,8 +70,7 @@ class _OwnReplica:
         from .own import OwnEngine
 
         if job.compiled:
-            self._cache = jax_cache(f"{job.compiled}/{cache_name(job, 'jaxlib')}.tar")  # For the replica's whole life.
-            self._cache.__enter__().keep_saving()
+            _UNTIL_EXIT.enter_context(jax_cache(f"{job.compiled}/{cache_name(job, 'jaxlib')}.tar")).keep_saving()
         self._engine = OwnEngine(
             Engine(job.model, None, _BATCH_SIZE, job.backend, chat_format_of(job)),
             job.settings.max_model_tokens,

@@ -45,9 +45,9 @@ def dense(q, k, v, row, window, cap):
     return jnp.einsum("hts,shd->thd", jax.nn.softmax(jnp.where(seen, scores, -jnp.inf)), jnp.repeat(v, 2, axis=1))
 
 
-def case(kind, *marks, has_parts=True, window=None, cap=None, width=128):
+def case(kind, has_parts=True, window=None, cap=None, width=128):
     name = f"{kind.__name__}-{has_parts=}-{window=}-{cap=}-{width=}"
-    return pytest.param(kind, has_parts, window, cap, width, marks=marks, id=name)
+    return pytest.param(kind, has_parts, window, cap, width, id=name)
 
 
 @pytest.mark.parametrize(
@@ -95,17 +95,13 @@ def test_an_accelerator_gets_its_fused_kernel_by_default(device, kind):
     assert attention_on(SimpleNamespace(**device), TINY) == kind(TINY, is_interpreted=False)
 
 
-def in_training(kind, family, name):
-    marks = [pytest.mark.integration] + [pytest.mark.slow] * ((kind, family, name) != (Splash, "gemma2", "dpo"))
-    return pytest.param(kind, family, name, marks=marks)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "family", "name"),
     [
-        *(in_training(Splash, family, "dpo") for family in ("llama", "qwen2", "mistral", "gemma2", "gemma3")),
-        *(in_training(Splash, "qwen3", name) for name in (*trl_peer.RECIPES, "sft")),
-        in_training(Flash, "qwen3", "dpo"),
+        *((Splash, family, "dpo") for family in ("llama", "qwen2", "mistral", "gemma2", "gemma3")),
+        *((Splash, "qwen3", name) for name in (*trl_peer.RECIPES, "sft")),
+        (Flash, "qwen3", "dpo"),
     ],
 )
 def test_training_with_a_fused_kernel_gives_the_losses_of_plain_attention(tmp_path, monkeypatch, kind, family, name):

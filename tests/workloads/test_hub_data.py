@@ -22,7 +22,7 @@ model = Model(name="unused", source="unused", revision="0")
 job = DataJob(model=model, output="unused", settings=settings, dataset=resolve_dataset(settings))
 print(*job.dataset.notes)
 for table in read_files(range(len(job.dataset.files)), job, PAIRS):
-    print(*table["pair"].to_pylist(), sep="\\n")
+    print(*table["json"].to_pylist(), sep="\\n")
 """
 
 

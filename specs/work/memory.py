@@ -69,9 +69,8 @@ class Need(NamedTuple):
 
     def __str__(self) -> str:
         amount = f"{self.least:.1f} to {self.likely:.1f} of {self.room:.1f} GiB"
-        return f"{self.stage} needs {amount} a {self.unit} on {self.chips}" + f", with {self.sharding}" * bool(
-            self.sharding
-        )
+        layout = f", with {self.sharding}" if self.sharding else ""
+        return f"{self.stage} needs {amount} a {self.unit} on {self.chips}{layout}"
 
 
 class Sizing:

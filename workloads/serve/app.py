@@ -65,7 +65,6 @@ class _Front:
 
 class _OwnReplica:
     def __init__(self, job: ServeJob) -> None:
-
         from ..model.engine import Engine
         from .own import OwnEngine
 

@@ -18,12 +18,14 @@ from scipy.special import log_softmax
 from sliceyard.components import TpuV6eSliceArgs
 from sliceyard.specs.errors import WorkError
 from sliceyard.specs.hardware.chips import DEFAULT_TPU
+from sliceyard.specs.hardware.tpu import TpuSliceArgs
 from sliceyard.specs.work.architecture import parse_architecture
 from sliceyard.specs.work.jobs import Adapter
 from sliceyard.specs.work.sharding import Load, Sharding
 from sliceyard.workloads.splits import read_split
 from sliceyard.workloads.train import driver, speed, trainer
 from sliceyard.workloads.train.batches import Packer, training_order
+from sliceyard.workloads.train.devices import device_of
 from sliceyard.workloads.train.driver import scaling_config
 from sliceyard.workloads.train.examples import TOKEN_COLUMNS, Batch, PairLayout
 from sliceyard.workloads.train.tracking import tracking
@@ -147,11 +149,23 @@ def test_speed_counts_the_work_that_is_needed_against_the_chips_peak(monkeypatch
     assert meter.add(work) == meter.medians() == wanted
 
 
+def test_each_half_of_a_tpu7x_has_half_of_its_memory_and_shares_its_peak():
+    pool = TpuSliceArgs(generation="tpu7x", topology="2x2x1").describe("main")
+    device = device_of(pool, "tpu")
+    assert (device.room / 2**30, device.per_chip, device.peak_tflops) == (96, 2, 2307)
+    assert device_of(pool, "cpu").peak_tflops is None
+
+
+def packer_on_a_tpu():
+    device = device_of(TpuSliceArgs(topology="2x4").describe("main"), "tpu")
+    return Packer(PairLayout(), 16, 8, 512, compile_cost=device.tokens_in_a_compilation(parse_architecture(QWEN3_4B)))
+
+
 def test_one_long_pair_widens_only_its_own_step():
     lengths = [*np.random.default_rng(0).integers(50, 160, 3999), 5000]
     table = pa.table({name: [[1 + at] * it for it in lengths] for at, name in enumerate(TOKEN_COLUMNS)})
     order = list(itertools.islice(training_order(4000, 16, 0), 250))
-    pack = Packer(layout := PairLayout(), 16, 8, block=512).fit([layout.sizes(table)], order, 250)
+    pack = packer_on_a_tpu().fit([PairLayout().sizes(table)], order, 250)
     widths = [pack(table, rows).tokens.shape[2] for rows in order]
     assert len(pack.shapes) <= 3 and not any(it % 512 for it in widths) and sorted(widths)[-2:] <= [1024, 15360]
 
@@ -159,8 +173,7 @@ def test_one_long_pair_widens_only_its_own_step():
 @pytest.mark.parametrize(("steps", "count"), [(10, 1), (5000, 3)])
 def test_a_width_is_added_only_where_it_saves_more_than_compiling_it_takes(steps, count):
     lengths = np.random.default_rng(0).lognormal(6.5, 0.8, 4000).astype(int) + 2
-    cost = speed.tokens_in_a_compilation(parse_architecture(QWEN3_4B), DEFAULT_TPU.peak_tflops)
-    pack = Packer(PairLayout(), 16, 8, block=512, compile_cost=cost)
+    pack = packer_on_a_tpu()
     assert len(pack.fit([np.stack([lengths, lengths // 2], 1)], training_order(4000, 16, 0), steps).shapes) == count
 
 

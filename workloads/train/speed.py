@@ -27,12 +27,6 @@ def work_of(rows: Batch, model: Architecture, with_reference: bool) -> Work:
     return Work(len(seen), 2.0 * ((forward + 1) * weights + (forward + 2) * attention))
 
 
-def tokens_in_a_compilation(model: Architecture, peak_tflops: float | None) -> float:
-    """Estimate how many tokens a chip of this peak, or else a CPU, could train on while a step compiles."""
-    seconds, flops = (60, 0.4e12 * peak_tflops) if peak_tflops else (7, 100e9)
-    return seconds * flops / (6 * model.parameters)
-
-
 class Speedometer:
     def __init__(self, chips: int, peak_tflops: float | None) -> None:
         self._chips, self._peak = chips, peak_tflops

@@ -11,38 +11,23 @@ import jax
 from pydantic.alias_generators import to_camel
 
 from ...specs import storage
-from ...specs.errors import WorkError
 from ...specs.work.architecture import read_architecture
 from ...specs.work.jobs import TuneJob
-from ...specs.work.sharding import GIB, Load
+from ...specs.work.sharding import Load
 from ..compile_cache import cache_name, jax_cache
 from ..entry import Reporter
-from ..hosts import chip_gib, chip_tflops, chips_per_host, devices_per_chip, hosts_per_slice
+from ..hosts import hosts_per_slice
 from ..model import files, weights
 from ..model.mesh import BATCH, axis_size, make_mesh, precision
 from ..model.tensors import Lora, read_adapter, write_adapter
 from .batches import Packer, training_order
+from .devices import check_devices, device_of
 from .objectives import objective_of
-from .speed import Speedometer, Work, tokens_in_a_compilation
+from .speed import Speedometer, Work
 from .tracking import tracking
 from .trainer import Trainer
 
 _COMPILED_FOLDER = "compiled"
-# A host's memory is not known alike to all workers. So on CPUs only a small model is copied, and any other is split.
-_CPU_ROOM_GIB, _CPU_ROOM_WITH_PRODUCTS_GIB = 1, 2
-_SMALL_PEAK = 100
-
-
-def _check_devices(job: TuneJob, workers: int) -> None:
-    backend, count = jax.default_backend(), jax.device_count()
-    devices = workers * chips_per_host(job.pool) * devices_per_chip(job.pool)
-    if backend != job.backend or (backend != "cpu" and count != devices):
-        raise WorkError(
-            f"JAX sees {count} {backend} devices, but pool {job.pool.name} has {devices} "
-            f"devices on {job.backend}. Another process may hold them, or a host is missing."
-        )
-    if jax.process_count() != workers:
-        raise WorkError(f"JAX has joined {jax.process_count()} of the {workers} workers, which would train apart.")
 
 
 @contextlib.contextmanager
@@ -57,8 +42,8 @@ def _compile_cache(job: TuneJob, is_first: bool) -> Iterator[Callable[[], object
 
 def tune(job: TuneJob, reporter: Reporter, workers: int = 1) -> dict[str, Any] | None:
     """Train, from the newest checkpoint if any. Process 0 exports the adapter and returns the result; others, None."""
-    _check_devices(job, workers)
-    settings, is_first, is_on_cpus = job.settings, jax.process_index() == 0, job.backend == "cpu"
+    check_devices(job.pool, job.backend, workers)
+    settings, is_first, device = job.settings, jax.process_index() == 0, device_of(job.pool, job.backend)
     progress = reporter.progress if is_first else lambda message, **figures: None
     slices = max(1, workers // hosts_per_slice(job.pool))
 
@@ -70,12 +55,11 @@ def tune(job: TuneJob, reporter: Reporter, workers: int = 1) -> dict[str, Any] |
     folder = files.fetch(job.model)
     architecture = read_architecture(folder / "config.json", job.model.name)
     load = Load(architecture, settings.lora_rank, max(int(it[:, 0].max()) for it in sizes), settings.batch_size)
-    room = GIB * (_CPU_ROOM_GIB if is_on_cpus else chip_gib(job.pool) / devices_per_chip(job.pool))
-    sharding = load.choose(jax.device_count() // slices, room, slices)
+    sharding = load.choose(jax.device_count() // slices, device.room, slices)
     mesh, lora = make_mesh(sharding, jax.devices()), Lora(settings.lora_rank, settings.lora_alpha)
     start = weights.load(folder, architecture, lora, mesh, precision(job.backend), settings.seed)
     start = weights.with_adapter(start, read_adapter(job.start.folder)) if job.start else start
-    load = load.at_its_fastest(sharding, GIB * _CPU_ROOM_WITH_PRODUCTS_GIB if is_on_cpus else room)
+    load = load.at_its_fastest(sharding, device.room_for_products)
     start = dataclasses.replace(start, keeps_products=load.keeps_products)
 
     steps = math.ceil(settings.epochs * examples.num_rows / settings.batch_size)
@@ -84,11 +68,10 @@ def tune(job: TuneJob, reporter: Reporter, workers: int = 1) -> dict[str, Any] |
         itertools.islice(training_order(examples.num_rows, settings.batch_size, settings.seed), steps)
     )
     rows, attention = axis_size(mesh, BATCH), start.attention
-    peak = None if is_on_cpus else chip_tflops(job.pool)
-    compile_cost = sharding.tp * tokens_in_a_compilation(architecture, None if is_on_cpus else peak or _SMALL_PEAK)
+    compile_cost = sharding.tp * device.tokens_in_a_compilation(architecture)
     pack = Packer(objective.layout, settings.batch_size, rows, attention.block, attention.costly_width, compile_cost)
     pack = pack.fit(sizes, tried, steps)
-    speed = Speedometer(jax.device_count() // (1 if is_on_cpus else devices_per_chip(job.pool)), peak)
+    speed = Speedometer(jax.device_count() // device.per_chip, device.peak_tflops)
 
     progress("compiling")
     with tracking(job, is_first) as tracker, _compile_cache(job, is_first) as save_compiled:

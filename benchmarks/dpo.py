@@ -7,11 +7,10 @@ are those of prompt + chosen and prompt + rejected. The first step, which compil
 import json
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from side_by_side import compare, measure_on_pairs
+from side_by_side import compare, measure_on_pairs, ours
 
 from sliceyard.rehearsal.scale import DEFAULT_DATA
 from sliceyard.specs.work.jobs import TrainJob
@@ -42,13 +41,6 @@ def make_job(folder: Path) -> TrainJob:
     pairs = [{"pair_hash": n} | {column: span() for column in TOKEN_COLUMNS} for n in range(STEPS * BATCH + 1)]
     write_splits(folder / "pairs", pairs[:-1], pairs[-1:])
     return job_on(TrainJob, real_model(), folder, TrainArgs(batch_size=BATCH, learning_rate=1e-4))
-
-
-def ours(job: TrainJob, on_step: Callable[[], None]) -> list[float]:
-    from sliceyard.workloads.train.worker import tune
-
-    reporter: Any = SimpleNamespace(progress=lambda _, **figures: "step" in figures and on_step())
-    return (tune(job, reporter) or {})["losses"]
 
 
 def tunix(job: TrainJob, on_step: Callable[[], None]) -> list[float]:

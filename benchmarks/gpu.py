@@ -1,4 +1,4 @@
-"""DPO on one GPU of 80 GB, at Qwen3-4B's shapes with random bfloat16 weights: our trainer, and TRL in two settings.
+"""DPO on one H100 of 80 GB, at Qwen3-4B's shapes with random bfloat16 weights: our trainer, and TRL in two settings.
 
 All take the same batches of 16 pairs, for one epoch, so each step scores the reference too. Prompts and replies are
 log-normal about half of their default limits. Chosen and rejected replies draw on different tokens, so that the loss
@@ -7,15 +7,11 @@ Real tokens are those of prompt + chosen and prompt + rejected. The first step, 
 """
 
 import os
-import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
-from side_by_side import compare, measure_on_pairs
+from side_by_side import compare, measure_on_pairs, ours
 
 from sliceyard.rehearsal.random_model import write_tokenizer
 from sliceyard.specs.work.jobs import TrainJob
@@ -54,18 +50,6 @@ def make_job(folder: Path) -> TrainJob:
     ]
     write_splits(folder / "pairs", pairs[:-1], pairs[-1:])
     return on_a_gpu(job_on(TrainJob, os.environ[MODEL], folder, SETTINGS))
-
-
-def ours(job: TrainJob, on_step: Callable[[], None]) -> list[float]:
-    import jax
-
-    from sliceyard.workloads.train.worker import tune
-
-    reporter: Any = SimpleNamespace(progress=lambda _, **figures: "step" in figures and on_step())
-    result = tune(job, reporter) or {}
-    peak = jax.devices()[0].memory_stats()["peak_bytes_in_use"] / 2**30
-    print(f"ours: {result['shareOfPeak']:.0%} of an H100's peak, and {peak:.1f} GiB at most", file=sys.stderr)
-    return result["losses"]
 
 
 TRAINERS = {

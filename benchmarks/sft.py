@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from dpo import BATCH, STEPS, ours, spans
-from side_by_side import compare
+from dpo import BATCH, STEPS, spans
+from side_by_side import compare, ours
 
 from sliceyard.specs.work.jobs import SftJob
 from sliceyard.specs.work.tuning import SftArgs

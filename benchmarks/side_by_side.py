@@ -7,12 +7,28 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 from sliceyard.specs.work.jobs import TrainJob
+from sliceyard.workloads.hosts import chip_tflops
 from support import trl_peer
 
 Trainer = Callable[[TrainJob, Callable[[], None]], list[float]]
 """Trains, calls its second argument after each step, and returns the losses."""
+
+
+def ours(job: TrainJob, on_step: Callable[[], None]) -> list[float]:
+    import jax
+
+    from sliceyard.workloads.train.worker import tune
+
+    reporter: Any = SimpleNamespace(progress=lambda _, **figures: "step" in figures and on_step())
+    result = tune(job, reporter) or {}
+    if share := result.get("shareOfPeak"):
+        peak = jax.devices()[0].memory_stats()["peak_bytes_in_use"] / 2**30
+        print(f"ours: {share:.0%} of {chip_tflops(job.pool)} TFLOPS, and {peak:.1f} GiB at most", file=sys.stderr)
+    return result["losses"]
 
 
 def measure_on_pairs(train: Trainer, make_job: Callable[[Path], TrainJob], steps: int, padded_length: int) -> None:

@@ -5,7 +5,7 @@ A refusal rests on what must be in memory whatever the data. Working memory is a
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import Problem
 from ..hardware.capacity import Reserved
@@ -15,7 +15,7 @@ from ..hardware.pool import Claim, Pool
 from .architecture import Architecture
 from .memory import Chips, Need, Sizing
 from .settings import ServeArgs
-from .sharding import BFLOAT16, FLOAT32, GIB
+from .sharding import BFLOAT16, FLOAT32, GIB, SAFE_SHARE
 from .tuning import Tuning
 from .workloads import Workloads
 
@@ -55,12 +55,9 @@ def judge(model: Architecture, workloads: Workloads, pools: Mapping[str, Pool], 
             message = f"{_refusal(need, pool.name, workloads)}; {advice.remedy(stage, pool)}"
             fit.problems.append(Problem(where, message))
         elif not need.is_roomy:
-            fix = (args := workloads.declared[stage]).TO_SHORTEN
-            if need.sharding:
-                tokens = sizing.longest_with_room(stage, chips)
-                fix = f"lower {args.LENGTH} to {tokens}" if tokens else advice.remedy(stage, pool)
-                fix = f"to keep a tenth of it free, {fix}"
-            fit.warnings.append(f"{where}: the longest texts may run out of memory, as {need}; {fix}")
+            fix = advice.more_room(need, workloads.declared[stage], pool, chips)
+            risk = "are likely to" if SAFE_SHARE * need.likely > need.room else "may"
+            fit.warnings.append(f"{where}: the longest texts {risk} run out of memory, as {need}; {fix}")
         elif not replicas and _is_crowded_out(sizing, workloads, stage, claim):
             fit.warnings.append(
                 f"{where}: while the service holds a node of pool {pool.name}, the model does not fit the others; "
@@ -161,6 +158,14 @@ class _Advice:
         shorter = f", or {ServeArgs.TO_SHORTEN}" if self._sizing.layout(stage) == "serve" else ""
         hosts = " of one host" if self._sizing.needs_one_host([stage]) else ""
         return f"no {pool.shape.chip.name} slice{hosts} can {stage} with it, so choose another model{shorter}"
+
+    def more_room(self, need: Need, args: Any, pool: Pool, chips: Chips) -> str:
+        """Return how to make room for a stage's longest texts. Training is told a length that fits, if one does."""
+        if not need.sharding:
+            return args.TO_SHORTEN
+        tokens = self._sizing.longest_with_room(need.stage, chips)
+        fix = f"lower {args.LENGTH} to {tokens}" if tokens else self.remedy(need.stage, pool)
+        return f"to keep a tenth of it free, {fix}"
 
     def savings(self, stages: list[str], pool: Pool) -> Iterator[str]:
         """Yield a warning if a cheaper shape would do for the stages, unless the pool is reserved, and so paid for."""

@@ -68,9 +68,10 @@ def test_plan_warns_before_the_limit_and_names_the_longest_example_that_fits():
         data = {"source": "a/b", "maxPromptTokens": example - 20_000, "maxReplyTokens": 10_000}
         workloads = {"model": "Qwen/Qwen3-4B-Instruct-2507", "data": data, "train": {}}
         plan = plan_settings(tpuSlices={"main": {"topology": "1x1"}}, workloads=workloads)
-        return plan.as_json()["fit"], "".join(it for it in plan.warnings if "may run out of memory" in it)
+        return plan.as_json()["fit"], "".join(it for it in plan.warnings if "run out of memory" in it)
 
     [need], warning = planned(29_000)
     assert need["likelyGib"] < need["roomGib"] == 32 and need["layout"] == {"copies": 1, "fsdp": 1, "tp": 1}
     longest = int(re.search(r"lower data.maxPromptTokens plus twice data.maxReplyTokens to (\d+)$", warning)[1])
-    assert not planned(longest)[1] and planned(longest + 512)[1]
+    assert not planned(longest)[1] and "may run out" in planned(longest + 512)[1]
+    assert "are likely to run out" in planned(60_000)[1]

@@ -90,7 +90,7 @@ def test_settings_count_too():
     with pytest.raises(InputError, match="does not fit"):
         stack("Qwen/Qwen3-32B", "2x4", "train", loraRank=512)
     [warning] = stack("Qwen/Qwen3-8B", "1x1", "predict", batchSize=256).warnings
-    assert "may run out of memory" in warning and "lower predict.batchSize" in warning
+    assert "are likely to run out of memory" in warning and "lower predict.batchSize" in warning
 
 
 def test_it_says_when_a_smaller_slice_would_do_for_every_stage_on_it():

@@ -105,13 +105,14 @@ def test_training_with_a_fused_kernel_gives_the_losses_of_plain_attention(tmp_pa
         ("gemma3", Flash, "cuda", (1, 8, 1, 1)),
     ],
 )
-def test_the_exported_step_has_no_width_by_width_array_and_no_float32_product(family, kind, platform, sides):
+@pytest.mark.parametrize("keeps", [False, True])
+def test_the_exported_step_has_no_width_by_width_array_and_no_float32_product(family, kind, platform, sides, keeps):
     width, sizes = (
         6656,
         {"num_hidden_layers": 4, "head_dim": 128, "sliding_window": 4096, "max_position_embeddings": 4096},
     )
     model = parse_architecture(QWEN3_4B | CONFIGS[family] | sizes)
-    step, arguments = step_and_arguments(kind(model), AbstractMesh(sides, AXES), width, 3072)
+    step, arguments = step_and_arguments(kind(model), AbstractMesh(sides, AXES), width, 3072, keeps_products=keeps)
     text = step.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
     assert {"tpu": "@tpu_custom_call", "cuda": "triton"}[platform] in text
     shapes = [it.split("x") for it in set(re.findall(r"tensor<([\dx]+)x\w+>", text))]

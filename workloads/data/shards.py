@@ -1,4 +1,7 @@
-"""What a data run's workers do: read files into blocks, tokenize each into a shard, and split the shards."""
+"""A data run's tasks: read files into blocks, tokenize each into a shard, and split the shards.
+
+Workers run them, but the driver splits a lone shard itself.
+"""
 
 import contextlib
 import functools

@@ -12,7 +12,7 @@ from ..launch.upgrade import doubt_about
 from ..specs import storage
 from ..specs.clock import duration
 from ..specs.errors import InputError
-from ..specs.work import accuracy
+from ..specs.work import accuracy, summaries
 from ..specs.work.service_settings import RUN_NAME
 from ..specs.work.settings import source_kind
 from ..specs.work.sharding import Sharding
@@ -114,7 +114,6 @@ def _describe(found: runs.Run) -> dict[str, Any]:
 
 def _figures(row: dict[str, Any]) -> dict[str, str]:
     score, loss = (row["heldOutAccuracy"], row["heldOutPairs"]), row["heldOutLoss"]
-    unit = "CPU host" if row["backend"] == "cpu" else "chip"
     return {
         "finished (UTC)": row["finishedAt"][:16].replace("T", " "),
         "took": duration(row["seconds"]),
@@ -124,8 +123,7 @@ def _figures(row: dict[str, Any]) -> dict[str, str]:
         "served as": ", ".join(row["servedAs"]),
         "steps": str(row["steps"]),
         "last loss": f"{row['lastLoss']:.4f}",
-        "tokens a second": f"{speed:,.0f} a {unit}" if (speed := row["chipTokensPerSecond"]) else "",
-        "share of peak": f"{share:.1%}" if (share := row["shareOfPeak"]) else "",
+        "speed": summaries.speed(row, row["backend"] == "cpu"),
         "layout": str(Sharding(**row["layout"])) if row["layout"] else "",
     }
 

@@ -9,6 +9,7 @@ import jinja2
 from ...specs import storage
 from ...specs.work import accuracy, summaries
 from ...specs.work.kinds import EVALUATE
+from ...specs.work.sharding import Sharding
 from ...specs.work.stages import Stage
 from .charts import BOX, Chart, line_chart
 from .records import read_record
@@ -43,6 +44,7 @@ def render(run: Run, later: Sequence[_Result] = (), trials: Mapping[str, Run] = 
         run=run,
         figures=_figures(result, run.record.job.get("backend") == "cpu"),
         cautions=[*filter(None, [run.score and accuracy.caution(run.score[1])]), *result.get("notes", ())],
+        layout=Sharding.of_result(result),
         box=BOX,
         charts={"Loss": line_chart({"loss": result["losses"]}), "Reward": line_chart(rewards)},
         trials=[(title, it.record.key, it.score and accuracy.describe(*it.score)) for title, it in trials.items()],
@@ -76,10 +78,9 @@ def _figures(result: _Result, is_on_cpus: bool) -> dict[str, object]:
         "heldOutMargin": ("mean held-out margin", ".3f"),
         "heldOutLoss": ("held-out loss", ".3f"),
         "baseHeldOutLoss": ("the base model's held-out loss", ".3f"),
-        "chipTokensPerSecond": (f"tokens a second on each {'CPU host' if is_on_cpus else 'chip'}", ",.0f"),
-        "shareOfPeak": ("of the chips' peak", ".1%"),
     }
     figures |= {title: format(result[key], form) for key, (title, form) in others.items() if key in result}
+    figures |= summaries.speed_figures(result, is_on_cpus)
     return figures | {"last loss": f"{result['losses'][-1]:.4f}", "steps": result["steps"]}
 
 

@@ -53,9 +53,22 @@ def _of_trial(trial: Result) -> str:
 
 def _of_steps(result: Result) -> Iterator[str]:
     yield f"loss {result['losses'][0]:.4f} -> {result['losses'][-1]:.4f} in {result['steps']} steps"
-    if share := result.get("shareOfPeak"):
-        speed = f"{result['chipTokensPerSecond']:,.0f} tokens a second on each chip, {share:.1%} of its peak"
-        yield f"{speed}, with {Sharding.of_result(result)}"
+    if result.get("shareOfPeak"):
+        yield f"{speed(result, is_on_cpus=False)}, with {Sharding.of_result(result)}"
+
+
+def speed(result: Result, is_on_cpus: bool) -> str:
+    return ", ".join(f"{figure} {words}" for words, figure in speed_figures(result, is_on_cpus).items())
+
+
+def speed_figures(result: Result, is_on_cpus: bool) -> dict[str, str]:
+    """Return the figures that a run has of its speed, by the words that follow each."""
+    unit = "CPU host" if is_on_cpus else "chip"
+    formats = {
+        "chipTokensPerSecond": (f"tokens a second on each {unit}", ",.0f"),
+        "shareOfPeak": ("of its peak", ".1%"),
+    }
+    return {title: format(result[key], form) for key, (title, form) in formats.items() if result.get(key)}
 
 
 def _of_files(result: Result) -> list[str]:

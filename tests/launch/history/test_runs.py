@@ -55,13 +55,15 @@ def test_runs_are_listed_oldest_first_with_the_settings_that_differ(rig, two_run
     assert ["train.beta", "*", "0.1", "0.5"] in map(str.split, comparison.splitlines())
 
 
-def test_a_runs_speed_is_in_its_summary_and_in_its_listing(rig):
+def test_a_runs_speed_is_in_its_summary_its_listing_and_its_report(rig):
     scoring(rig, chipTokensPerSecond=12345.6, shareOfPeak=0.412, copies=1, mesh={"fsdp": 8, "tp": 1})
     [result] = (it.result for it in rig.launch() if it.name == "train")
     speed = "12,346 tokens a second on each chip, 41.2% of its peak, with the model split by fsdp 8"
     assert speed in of_training(result)
     shown = " ".join(sliceyard("runs", rig.keys()["train"], "--dir", rig.folder).stdout.split())
-    assert "tokens a second 12,346 a CPU host share of peak 41.2% layout the model split by fsdp 8" in shown
+    assert "speed 12,346 tokens a second on each CPU host, 41.2% of its peak layout the model split by fsdp 8" in shown
+    [page] = (it.read_text() for it in rig.folder.glob("runs/**/report.html"))
+    assert "<b>41.2%</b>of its peak" in page and "Layout: the model split by fsdp 8" in page
 
 
 def test_a_run_is_fetched_from_wherever_its_folder_has_moved(rig, two_runs, tmp_path_factory):

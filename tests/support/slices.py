@@ -15,8 +15,8 @@ from sliceyard.specs import storage
 from sliceyard.specs.work.jobs import Report
 from support.processes import until
 
-# Ray notices a lost host in 5 seconds, in place of 15.
-_ALERT = {"RAY_health_check_period_ms": "1000"}
+# Ray notices a lost host in 5 seconds, in place of 15. If it reserves a broken slice, it gives up as soon as on GKE.
+_ALERT = {"RAY_health_check_period_ms": "1000", "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "60"}
 # `ray start` joins no cluster that keeps to loopback.
 _JOIN = """
 import json, signal, sys

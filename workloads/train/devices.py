@@ -30,6 +30,7 @@ class Device(NamedTuple):
 
 
 # A host's memory is not known alike to all workers. So on CPUs only a small model is copied, and any other is split.
+# There a step compiles in some 7 seconds, and trains at some 100 GFLOPS.
 _CPU = Device(GIB, 2 * GIB, flops_in_a_compilation=7 * 100e9)
 
 
